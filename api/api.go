@@ -1,0 +1,58 @@
+// Package api is skep's one API, for the command line, agents and other programs. The .proto files
+// define it; this file adds the few facts that both ends must agree on.
+package api
+
+//go:generate go run github.com/bufbuild/buf/cmd/buf@v1.75.0 generate
+
+import (
+	"strings"
+)
+
+// Version is the version of this build of skep.
+const Version = "0.1.0-dev"
+
+// Protocol numbers the exchange between agent and server. The two ends must have the same.
+const Protocol = 1
+
+// MaxRequest bounds any one message, in bytes.
+const MaxRequest = 256 << 20
+
+// Word is the state as users read and write it, such as "running".
+func (s State) Word() string { return word(s.String(), "STATE_") }
+
+// Word is the state as users read it, such as "lost".
+func (s NodeState) Word() string { return word(s.String(), "NODE_STATE_") }
+
+// Word is the outcome as users read it, such as "timed_out".
+func (o Outcome) Word() string { return word(o.String(), "OUTCOME_") }
+
+// Word is "stdout" or "stderr".
+func (s Stream) Word() string { return word(s.String(), "STREAM_") }
+
+func word(name, prefix string) string { return strings.ToLower(strings.TrimPrefix(name, prefix)) }
+
+// Live says whether something in this state has work still to do.
+func (s State) Live() bool {
+	return s == State_STATE_WAITING || s == State_STATE_RUNNING || s == State_STATE_PAUSED
+}
+
+// Streams lists both streams.
+var Streams = [...]Stream{Stream_STREAM_STDOUT, Stream_STREAM_STDERR}
+
+// Succeeded says whether the attempt ran to its end and exited with 0.
+func (a *Attempt) Succeeded() bool {
+	return a.GetOutcome() == Outcome_OUTCOME_EXITED && a.GetExitCode() == 0
+}
+
+// Output returns one of the attempt's streams, or nil if nothing was written to it.
+func (a *Attempt) Output(stream Stream) *Output {
+	if stream == Stream_STREAM_STDERR {
+		return a.GetStderr()
+	}
+	return a.GetStdout()
+}
+
+// Contains says whether the slice holds the task at this position of this batch.
+func (s *Slice) Contains(batch, position int64) bool {
+	return s.GetBatch() == batch && s.GetFirst() <= position && position < s.GetFirst()+s.GetCount()
+}
