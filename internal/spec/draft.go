@@ -1,0 +1,132 @@
+package spec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/skep/skep/api"
+)
+
+// Draft gathers what a user says about a job, in flags and in a job file.
+type Draft struct {
+	job *api.JobSpec
+	// lines and rows name the file of items.
+	lines, rows string
+	variables   []string
+	fromNode    bool
+	// given holds the options that came as flags. They override a job file's.
+	given map[string]bool
+}
+
+// NewDraft returns a draft in which nothing has been said.
+func NewDraft() *Draft {
+	return &Draft{job: &api.JobSpec{Needs: &api.Resources{}}, given: map[string]bool{}}
+}
+
+// SetCommand gives the job its command, which overrides a job file's.
+func (d *Draft) SetCommand(arguments []string) {
+	d.job.Command = arguments
+	d.given["command"] = len(arguments) > 0
+}
+
+// Edit returns what the flags say, as a change to an existing job.
+func (d *Draft) Edit() *api.Edit {
+	edit := &api.Edit{Spec: d.job}
+	for _, o := range options {
+		if d.given[o.name] {
+			edit.Fields = append(edit.Fields, o.field)
+		}
+	}
+	return edit
+}
+
+// Request reads the job's items, takes this process's environment and folder, and checks it all.
+func (d *Draft) Request(stdin io.Reader) (*api.SubmitRequest, *Command, error) {
+	request := &api.SubmitRequest{Spec: d.job, Environment: d.environment()}
+	var err error
+	if d.job.Cwd, err = filepath.Abs(d.job.Cwd); err != nil {
+		return nil, nil, fmt.Errorf("cannot tell the working folder: %w", err)
+	}
+	if file := cmp.Or(d.lines, d.rows); file != "" {
+		// Whatever can be refused without the items is refused before waiting for them.
+		d.job.List = &api.List{Count: 1}
+		if _, err := NewCommand(d.job); err != nil {
+			return nil, nil, err
+		}
+		if d.lines != "" && d.rows != "" {
+			return nil, nil, errOneSource
+		}
+		if request.Values, err = d.readItems(file, stdin); err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", fileName(file), err)
+		}
+	}
+	command, err := Validate(d.job)
+	if err != nil {
+		return nil, nil, err
+	}
+	return request, command, ValidateEnvironment(request.Environment)
+}
+
+func (d *Draft) environment() *api.Environment {
+	environment := &api.Environment{Set: d.variables}
+	if !d.fromNode {
+		umask := syscall.Umask(0o077) // it can only be read by setting it
+		syscall.Umask(umask)
+		environment.Inherited, environment.Os, environment.Umask = Inheritable(os.Environ()), runtime.GOOS, new(uint32(umask))
+	}
+	return environment
+}
+
+func (d *Draft) readItems(file string, stdin io.Reader) (values []string, err error) {
+	r, err := open(file, stdin)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	if d.lines != "" {
+		values, err = ReadLines(r, d.job.Limit)
+	} else {
+		d.job.List.Columns, values, err = ReadTable(r, d.job.Shell+strings.Join(d.job.Command, " "), d.job.Limit)
+	}
+	switch {
+	case err != nil:
+		return nil, withoutPath(err)
+	case len(values) == 0 && d.rows != "":
+		return nil, errors.New("it has a header and no rows, so there is nothing to run")
+	case len(values) == 0:
+		return nil, errors.New("it is empty, so there is nothing to run")
+	}
+	d.job.List.Count = int64(len(values) / max(len(d.job.List.Columns), 1))
+	return values, nil
+}
+
+// open opens a user's file, where - is standard input.
+func open(file string, stdin io.Reader) (io.ReadCloser, error) {
+	if file == "-" {
+		return io.NopCloser(stdin), nil
+	}
+	f, err := os.Open(file)
+	return f, withoutPath(err)
+}
+
+func fileName(file string) string {
+	if file == "-" {
+		return "standard input"
+	}
+	return file
+}
+
+// withoutPath strips what the caller's message already says.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}

@@ -1,0 +1,32 @@
+// Package spec turns what users write, as flags, job files, lists and tables, into a validated job, and
+// a job into its tasks and their commands. It knows nothing of servers or nodes.
+package spec
+
+import "time"
+
+// The limits, which docs/jobs.md states. Each is far above real use, and bounds a cost.
+const (
+	MaxTasks       = 1_000_000_000
+	MaxListedItems = 10_000_000
+	// MaxListBytes leaves room in a request for the framing of the most items that it may hold.
+	MaxListBytes = 200 << 20
+	// MaxItemBytes is half of what Linux allows for one argument.
+	MaxItemBytes = 64 << 10
+	// MaxSpecBytes bounds the command and options, and separately the environment.
+	MaxSpecBytes = 1 << 20
+	MaxRetries   = 1000
+	MaxNameBytes = 200
+	// MinMilliCPUs keeps one node from being asked for thousands of runners.
+	MinMilliCPUs = 10
+	MaxDuration  = 10 * 365 * 24 * time.Hour
+
+	// maxNumber is exact in JSON.
+	maxNumber = 1e15
+)
+
+// The defaults.
+const (
+	DefaultMilliCPUs = 1000
+	DefaultGrace     = 10 * time.Second
+	DefaultMaxOutput = 4 << 30
+)

@@ -1,0 +1,209 @@
+package spec
+
+import (
+	"errors"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/skep/skep/api"
+)
+
+// option is one thing that a user can say about a job. This table is the only list of them: it makes the
+// flags of run, submit, set and retry, and the keys of job files.
+type option struct {
+	name, argument, help string
+	// field is the spec's field if the option can be changed after submitting.
+	field string
+	// repeats is set if the option can be given several times.
+	repeats bool
+	set     func(d *Draft, text string) error
+}
+
+var options = []option{
+	{name: "array", argument: "RANGES", help: "a task for each number: 1-9, 0-99:5 or 1,4,9",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Array, text) }},
+	{name: "each-line", argument: "FILE", help: "a task for each line; - is standard input",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.lines, text) }},
+	{name: "each-row", argument: "FILE", help: "a task for each row of a table with a header",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.rows, text) }},
+	{name: "grid", argument: "NAME=VALUES", repeats: true, help: "a task for each combination: lr=0.1,0.01 or seed=1-5",
+		set: func(d *Draft, text string) error {
+			name, values, ok := strings.Cut(text, "=")
+			if !ok || values == "" {
+				return errors.New("want NAME=VALUES, such as lr=0.1,0.01 or seed=1-5")
+			}
+			axis := &api.Axis{Name: strings.TrimSpace(name)}
+			for value := range strings.SplitSeq(values, ",") {
+				axis.Values = append(axis.Values, strings.TrimSpace(value))
+			}
+			d.job.Grid = append(d.job.Grid, axis)
+			return nil
+		}},
+	{name: "repeat", argument: "N", help: "run the command N times",
+		set: func(d *Draft, text string) error { return whole(&d.job.Repeat, text, 1) }},
+	{name: "limit", argument: "N", help: "take only the first N items",
+		set: func(d *Draft, text string) error { return whole(&d.job.Limit, text, 1) }},
+	{name: "shell", argument: "LINE", help: "run a line of bash instead of a command",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Shell, text) }},
+
+	{name: "cpus", argument: "N", field: "needs.milli_cpus", help: "CPUs for each task (default 1)",
+		set: func(d *Draft, text string) (err error) { d.job.Needs.MilliCpus, err = ParseCPUs(text); return err }},
+	{name: "mem", argument: "SIZE", field: "needs.memory", help: "memory to set aside for each task, such as 4G",
+		set: func(d *Draft, text string) (err error) { d.job.Needs.Memory, err = ParseSize(text); return err }},
+	{name: "node", argument: "NAME", field: "nodes", repeats: true, help: "run only on this node; repeat to allow several",
+		set: func(d *Draft, text string) error {
+			if text != "" {
+				d.job.Nodes = append(d.job.Nodes, text)
+			}
+			return nil
+		}},
+	{name: "require", argument: "K=V", field: "require", repeats: true, help: "run only on nodes with this label",
+		set: func(d *Draft, text string) error { return AddLabel(&d.job.Require, text) }},
+
+	{name: "time", argument: "DURATION", field: "time_limit_ns", help: "time limit for each attempt: 90s, 2h30m, 3d or HH:MM:SS",
+		set: func(d *Draft, text string) error { return duration(&d.job.TimeLimitNs, text) }},
+	{name: "grace", argument: "DURATION", help: "time between SIGTERM and SIGKILL (default 10s)",
+		set: func(d *Draft, text string) error {
+			err := duration(&d.job.GraceNs, text)
+			d.job.GraceNs = max(d.job.GraceNs, 1) // zero would mean the default
+			return err
+		}},
+	{name: "retries", argument: "N", field: "retries", help: "further attempts for a task that fails",
+		set: func(d *Draft, text string) error { return whole(&d.job.Retries, text, 0) }},
+	{name: "no-rerun", help: "fail a task whose node is lost, rather than run it again",
+		set: func(d *Draft, text string) (err error) { d.job.NoRerun, err = truth(text); return err }},
+	{name: "max-running", argument: "N", field: "max_running", help: "run at most N tasks at a time",
+		set: func(d *Draft, text string) error { return whole(&d.job.MaxRunning, text, 0) }},
+	{name: "max-failures", argument: "N", field: "max_failures", help: "cancel the rest once N tasks have failed",
+		set: func(d *Draft, text string) error { return whole(&d.job.MaxFailures, text, 0) }},
+	{name: "max-output", argument: "SIZE", field: "max_output", help: "keep this much of each of a task's two outputs (default 4G)",
+		set: func(d *Draft, text string) (err error) {
+			if d.job.MaxOutput, err = ParseSize(text); err == nil && d.job.MaxOutput == 0 {
+				return errors.New("want at least 1B")
+			}
+			return err
+		}},
+
+	{name: "name", argument: "NAME", field: "name", help: "the job's name (default: the program's)",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Name, text) }},
+	{name: "priority", argument: "N", field: "priority", help: "jobs with a higher number go first (default 0)",
+		set: func(d *Draft, text string) error { return whole(&d.job.Priority, text, math.MinInt32) }},
+	{name: "at", argument: "TIME", field: "start_at", help: "start no earlier than 22:00, 2030-01-31T06:00 or +2h",
+		set: func(d *Draft, text string) error {
+			at, err := ParseTime(text, time.Now())
+			d.job.StartAt = at.UnixNano()
+			return err
+		}},
+
+	{name: "cwd", argument: "DIR", help: "the tasks' working folder (default: this one)",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Cwd, text) }},
+	{name: "env", argument: "K=V", repeats: true, help: "set a variable; K alone takes its value from here",
+		set: func(d *Draft, text string) error {
+			if value, ok := os.LookupEnv(text); ok {
+				text += "=" + value
+			}
+			if strings.IndexByte(text, '=') < 1 {
+				return errors.New("want NAME=VALUE, or the name of a variable that is set")
+			}
+			d.variables = append(d.variables, text)
+			return nil
+		}},
+	{name: "env-from", argument: "WHERE", help: "whose environment tasks start from: submitter (default) or node",
+		set: func(d *Draft, text string) error {
+			if d.fromNode = text == "node"; !d.fromNode && text != "submitter" {
+				return errors.New("want submitter or node")
+			}
+			return nil
+		}},
+	{name: "setup", argument: "LINE", help: "a line of bash to run once in each share; tasks get the environment that it leaves",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Setup, text) }},
+}
+
+func nonEmpty(to *string, text string) error {
+	if *to = text; strings.TrimSpace(text) == "" {
+		return errors.New("it is empty")
+	}
+	return nil
+}
+
+func whole[N int32 | int64](to *N, text string, least int64) error {
+	n, err := strconv.ParseInt(text, 10, 64)
+	switch {
+	case err != nil || int64(N(n)) != n:
+		return errors.New("want a whole number")
+	case n < least:
+		return errors.New("want at least " + strconv.FormatInt(least, 10))
+	}
+	*to = N(n)
+	return nil
+}
+
+func duration(to *int64, text string) error {
+	d, err := ParseDuration(text)
+	*to = int64(d)
+	return err
+}
+
+func truth(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", "off":
+		return false, nil
+	}
+	return false, errors.New("want true or false")
+}
+
+// AddLabel reads K=V into labels.
+func AddLabel(labels *map[string]string, text string) error {
+	key, value, ok := strings.Cut(text, "=")
+	if !ok || key == "" {
+		return errors.New("want KEY=VALUE")
+	}
+	if *labels == nil {
+		*labels = map[string]string{}
+	}
+	(*labels)[key] = value
+	return nil
+}
+
+// flag is an option as pflag sees it.
+type flag struct {
+	*option
+	draft *Draft
+}
+
+func (f flag) String() string { return "" }
+
+func (f flag) Type() string {
+	if f.argument == "" {
+		return "bool"
+	}
+	return f.argument
+}
+
+func (f flag) Set(text string) error {
+	// The last of two values would win in silence, and for a source of items that drops work.
+	if f.draft.given[f.name] && !f.repeats && (f.name == "array" || strings.HasPrefix(f.name, "each-")) {
+		return errors.New("it is given twice")
+	}
+	f.draft.given[f.name] = true
+	return f.set(f.draft, text)
+}
+
+// AddFlags adds a flag for every option or, if editable is set, for those that can be changed later.
+func (d *Draft) AddFlags(flags *pflag.FlagSet, editable bool) {
+	for i := range options {
+		if o := &options[i]; !editable || o.field != "" {
+			added := flags.VarPF(flag{o, d}, o.name, "", o.help)
+			if o.argument == "" {
+				added.NoOptDefVal, added.DefValue = "true", ""
+			}
+		}
+	}
+}

@@ -1,0 +1,248 @@
+package spec
+
+import (
+	"cmp"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// ResultPrefix begins the names of the columns that `skep tasks --csv` adds to the items. They are no
+// part of an item when the table is submitted again, unless the command names them.
+const ResultPrefix = "skep_"
+
+// ReadTable returns a table's columns and its values, row after row. command is the text in which
+// placeholders stand: the columns that it names tell the header from a title, and the separator from
+// punctuation. If limit is positive, only that many rows are taken.
+func ReadTable(r io.Reader, command string, limit int64) (columns, values []string, err error) {
+	var whole strings.Builder
+	if _, err := io.Copy(&whole, io.LimitReader(decode(r), MaxListBytes+1)); err != nil {
+		return nil, nil, err
+	}
+	text := whole.String()
+	if len(text) > MaxListBytes {
+		return nil, nil, errListTooLarge
+	}
+	if hasNUL(text) {
+		return nil, nil, errors.New("it holds NUL bytes, so it is not a table in plain text; save it as CSV in UTF-8")
+	}
+	if !strings.Contains(text, "\n") {
+		text = strings.ReplaceAll(text, "\r", "\n")
+	}
+	var named []string
+	for _, name := range braces(command) {
+		named = append(named, name)
+	}
+	shape, err := findLayout(text, named)
+	if err != nil {
+		return nil, nil, err
+	}
+	return shape.read(text, named, limit)
+}
+
+// layout is one way of reading a table, with the evidence for it.
+type layout struct {
+	separator rune
+	// header is the line of the header, and width its number of cells.
+	header, width int
+	// named counts the header's cells that the command names, and ragged the rows that do not fit it.
+	named, ragged int
+}
+
+// sampleRows is how far into a table its layout is judged.
+const sampleRows = 50
+
+func findLayout(text string, named []string) (layout, error) {
+	var layouts []layout
+	for _, separator := range ",\t;|" {
+		if l, ok := judge(text, separator, named); ok {
+			layouts = append(layouts, l)
+		}
+	}
+	if len(layouts) == 0 {
+		return layout{}, errors.New("it is empty")
+	}
+	better := func(a, b layout) int {
+		return cmp.Or(cmp.Compare(b.named, a.named), cmp.Compare(min(b.width, 2), min(a.width, 2)), cmp.Compare(a.ragged, b.ragged))
+	}
+	slices.SortStableFunc(layouts, better)
+	best := layouts[0]
+	if len(layouts) > 1 && best.width > 1 && better(best, layouts[1]) == 0 {
+		return layout{}, fmt.Errorf("both %q and %q could be its separator; name a column in the command, or quote the cells", best.separator, layouts[1].separator)
+	}
+	return best, nil
+}
+
+// judge finds the header that a separator would give: the first row with the most named columns, or
+// else the first with several cells, since a title fills only one.
+func judge(text string, separator rune, named []string) (layout, bool) {
+	rows := newRows(text, separator)
+	var sample []layout
+	var filled []int
+	for len(sample) < sampleRows {
+		cells, line, err := rows.next()
+		if err != nil {
+			break
+		}
+		row := layout{separator: separator, header: line, width: len(trimEmpty(cells))}
+		count := 0
+		for _, cell := range cells {
+			if cell = strings.TrimSpace(cell); cell != "" {
+				count++
+				if slices.ContainsFunc(named, func(name string) bool { return strings.EqualFold(name, cell) }) {
+					row.named++
+				}
+			}
+		}
+		sample, filled = append(sample, row), append(filled, count)
+	}
+	if len(sample) == 0 {
+		return layout{}, false
+	}
+	header := 0
+	for i, row := range sample {
+		if row.named > sample[header].named {
+			header = i
+		}
+	}
+	if sample[header].named == 0 {
+		// Rows of several cells under a first row of one are a table under a title only if all have several.
+		if first := slices.IndexFunc(filled, func(n int) bool { return n > 1 }); first >= 0 &&
+			!slices.ContainsFunc(sample[first:], func(row layout) bool { return row.width == 1 }) {
+			header = first
+		}
+	}
+	found := sample[header]
+	for _, row := range sample[header:] {
+		if row.width > found.width {
+			found.ragged++
+		}
+	}
+	return found, true
+}
+
+func (l layout) read(text string, named []string, limit int64) (columns, values []string, err error) {
+	rows := newRows(text, l.separator)
+	var kept []int
+	var items list
+	for limit <= 0 || items.items < limit {
+		cells, line, err := rows.next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return columns, items.values, nil
+		case err != nil:
+			return nil, nil, err
+		case line < l.header:
+			continue
+		case line == l.header:
+			if columns, kept, err = readHeader(cells[:l.width], named); err != nil {
+				return nil, nil, fmt.Errorf("line %d: %w", line, err)
+			}
+			continue
+		case len(cells) < l.width || len(trimEmpty(cells)) > l.width:
+			return nil, nil, fmt.Errorf("line %d has %s where the header on line %d has %d, taking %q as the separator; quote any cell that holds it",
+				line, Count(int64(len(cells)), "cell"), l.header, l.width, l.separator)
+		}
+		for i, cell := range kept {
+			cells[i] = unescapeCell(cells[cell])
+		}
+		if err := items.add(line, cells[:len(kept)]...); err != nil {
+			return nil, nil, err
+		}
+	}
+	return columns, items.values, nil
+}
+
+// readHeader returns the names and places of the columns that make up an item.
+func readHeader(cells, named []string) (columns []string, kept []int, err error) {
+	for i, cell := range cells {
+		name := unescapeCell(strings.TrimSpace(cell))
+		if name == "" || strings.HasPrefix(name, ResultPrefix) && !slices.Contains(named, name) {
+			continue
+		}
+		if slices.Contains(columns, name) {
+			return nil, nil, fmt.Errorf("two columns are named %q", name)
+		}
+		columns, kept = append(columns, name), append(kept, i)
+	}
+	if len(columns) == 0 {
+		return nil, nil, errors.New("the header names no column")
+	}
+	return columns, kept, nil
+}
+
+// rows reads the rows of a table that are not empty.
+type rows struct {
+	*csv.Reader
+	text string
+}
+
+func newRows(text string, separator rune) rows {
+	reader := csv.NewReader(strings.NewReader(text))
+	reader.Comma, reader.FieldsPerRecord, reader.ReuseRecord = separator, -1, true
+	reader.TrimLeadingSpace = separator != '\t' // it would take empty cells for space
+	return rows{reader, text}
+}
+
+func (r rows) next() (cells []string, line int, err error) {
+	for {
+		start := r.InputOffset()
+		cells, err = r.Read()
+		parseErr, _ := errors.AsType[*csv.ParseError](err)
+		switch {
+		case parseErr != nil && errors.Is(err, csv.ErrBareQuote):
+			// A quote within a cell, as in 5" disk, can only be text. One that opens a cell and is never
+			// closed stays an error, because reading on would swallow rows.
+			lazy := newRows(r.text[start:r.InputOffset()], r.Comma)
+			lazy.LazyQuotes = true
+			cells, err = lazy.Read()
+			return cells, parseErr.StartLine, err
+		case parseErr != nil:
+			return nil, 0, fmt.Errorf("line %d has a quoted cell that is not closed, or has text after its closing quote", parseErr.StartLine)
+		case err != nil:
+			return nil, 0, err
+		}
+		// Excel may begin a file with sep=; to name its separator.
+		hint := start == 0 && strings.HasPrefix(strings.ToLower(r.text[:min(4, len(r.text))]), "sep=")
+		if len(trimEmpty(cells)) > 0 && !hint {
+			line, _ = r.FieldPos(0)
+			return cells, line, nil
+		}
+	}
+}
+
+func trimEmpty(cells []string) []string {
+	for len(cells) > 0 && strings.TrimSpace(cells[len(cells)-1]) == "" {
+		cells = cells[:len(cells)-1]
+	}
+	return cells
+}
+
+// EscapeCell keeps a spreadsheet from taking text for a formula, by the apostrophe that spreadsheets
+// use for this. ReadTable takes it off again.
+func EscapeCell(text string) string {
+	if looksLikeFormula(text) {
+		return "'" + text
+	}
+	return text
+}
+
+func unescapeCell(text string) string {
+	if strings.HasPrefix(text, "'") && looksLikeFormula(text) {
+		return text[1:]
+	}
+	return text
+}
+
+func looksLikeFormula(text string) bool {
+	text = strings.TrimLeft(text, "'")
+	if text == "" || !strings.Contains("=+-@\t\r", text[:1]) {
+		return false
+	}
+	_, notNumber := strconv.ParseFloat(text, 64)
+	return notNumber != nil
+}

@@ -1,0 +1,143 @@
+package spec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/skep/skep/api"
+)
+
+// Validate fills in a job's defaults and checks it. Every way of submitting goes through here.
+func Validate(job *api.JobSpec) (*Command, error) {
+	if job == nil {
+		return nil, errors.New("the request has no job")
+	}
+	if size := proto.Size(job); size > MaxSpecBytes {
+		return nil, fmt.Errorf("the command and options take %s, and the limit is %s; put long lists in a file for --each-line",
+			FormatSize(int64(size)), FormatSize(MaxSpecBytes))
+	}
+	command, err := NewCommand(job)
+	if err != nil {
+		return nil, err
+	}
+	job.Needs = &api.Resources{
+		MilliCpus: cmp.Or(job.GetNeeds().GetMilliCpus(), DefaultMilliCPUs),
+		Memory:    job.GetNeeds().GetMemory(),
+	}
+	job.GraceNs = cmp.Or(job.GraceNs, int64(DefaultGrace))
+	job.MaxOutput = cmp.Or(job.MaxOutput, DefaultMaxOutput)
+	job.Name = cmp.Or(job.Name, defaultName(job))
+
+	switch {
+	case len(job.Name) > MaxNameBytes || strings.ContainsFunc(job.Name, unicode.IsControl):
+		return nil, fmt.Errorf("a name is one line of at most %d bytes", MaxNameBytes)
+	case job.Cwd != "" && !path.IsAbs(job.Cwd):
+		return nil, fmt.Errorf("the working folder %s is not an absolute path", job.Cwd)
+	case job.Needs.MilliCpus < MinMilliCPUs || job.Needs.MilliCpus > 1e9:
+		return nil, fmt.Errorf("--cpus must be from %s to a million", FormatCPUs(MinMilliCPUs))
+	case job.Retries > MaxRetries:
+		return nil, fmt.Errorf("--retries may be at most %d", MaxRetries)
+	case max(job.TimeLimitNs, job.GraceNs) > int64(MaxDuration):
+		return nil, errors.New("--time and --grace may be at most ten years")
+	case min(job.Needs.Memory, job.Limit, job.StartAt, job.TimeLimitNs, job.GraceNs, int64(job.Retries), job.MaxRunning, job.MaxFailures, job.MaxOutput) < 0:
+		return nil, errors.New("only --priority may be negative")
+	case hasNUL(job.Command...) || hasNUL(job.Shell, job.Setup, job.Cwd):
+		return nil, errors.New("a command cannot hold a NUL byte")
+	}
+	return command, nil
+}
+
+func hasNUL(texts ...string) bool {
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.IndexByte(text, 0) >= 0 })
+}
+
+// defaultName is the program's name.
+func defaultName(job *api.JobSpec) string {
+	words := job.GetCommand()
+	if job.GetShell() != "" {
+		words = append(strings.Fields(job.GetShell()), "shell")
+	}
+	name := strings.Join(strings.FieldsFunc(path.Base(words[0]), unicode.IsControl), " ")
+	return strings.ToValidUTF8(name[:min(len(name), 40)], "")
+}
+
+// ValidateValues checks a job's listed values, and returns the size of its largest item.
+func ValidateValues(tasks *Tasks, values []string) (largest int64, err error) {
+	if tasks.Width > 0 && tasks.Total > MaxListedItems {
+		return 0, errTooManyItems
+	}
+	if want := tasks.Total * int64(tasks.Width); int64(len(values)) != want {
+		return 0, fmt.Errorf("the job's list calls for %s, and the request has %d", Count(want, "value"), len(values))
+	}
+	for first := 0; first < len(values); first += tasks.Width {
+		size, err := checkItem(values[first : first+tasks.Width])
+		if err != nil {
+			return 0, fmt.Errorf("item %d %w", first/tasks.Width+1, err)
+		}
+		largest = max(largest, size)
+	}
+	return largest, nil
+}
+
+var errTooManyItems = errors.New("a list may have at most 10,000,000 items; split it, or number the items and use --array")
+
+// checkItem returns an item's size. Its error completes a sentence about the item.
+func checkItem(values []string) (size int64, err error) {
+	for _, value := range values {
+		size += int64(len(value))
+	}
+	switch {
+	case size > MaxItemBytes:
+		return 0, errItemTooLong
+	case hasNUL(values...):
+		return 0, errors.New("holds a NUL byte, so this is not a list in plain text: save it as UTF-8, and use find without -print0")
+	}
+	return size, nil
+}
+
+var errItemTooLong = errors.New("is longer than the limit of 64 KiB for one item")
+
+// Edit returns a copy of a job's spec with some fields changed.
+func Edit(job *api.JobSpec, edit *api.Edit) (*api.JobSpec, error) {
+	edited := proto.CloneOf(job)
+	for _, field := range edit.GetFields() {
+		if !slices.ContainsFunc(options, func(o option) bool { return o.field == field && field != "" }) {
+			return nil, fmt.Errorf("the field %q of a job cannot be changed", field)
+		}
+		copyField(edited.ProtoReflect(), edit.GetSpec().ProtoReflect(), field)
+	}
+	_, err := Validate(edited)
+	return edited, err
+}
+
+func copyField(to, from protoreflect.Message, path string) {
+	name, rest, nested := strings.Cut(path, ".")
+	field := to.Descriptor().Fields().ByName(protoreflect.Name(name))
+	switch {
+	case nested:
+		copyField(to.Mutable(field).Message(), from.Get(field).Message(), rest)
+	case from.Has(field):
+		to.Set(field, from.Get(field))
+	default:
+		to.Clear(field)
+	}
+}
+
+// ValidateNodeName allows what is safe in a path, a list and a command line.
+func ValidateNodeName(name string) error {
+	const inner = "-_."
+	if name == "" || len(name) > 100 || strings.Trim(name, alphanumeric+inner) != "" || strings.Contains(inner, name[:1]) {
+		return fmt.Errorf("%q cannot name a node: use up to 100 letters, digits, dots, dashes and underscores, and begin with a letter or digit", name)
+	}
+	return nil
+}
+
+const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
