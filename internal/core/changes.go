@@ -1,0 +1,169 @@
+package core
+
+import (
+	"github.com/skep/skep/api"
+)
+
+// Changes is the effect of some events: what to store, and then what to tell the nodes. It points
+// into the core's state, so it is valid only until the next event.
+type Changes struct {
+	Jobs   []*Job
+	Shares []*Share
+	Nodes  []*Node
+	// Waiting must be applied in order.
+	Waiting []WaitingChange
+	// Reopened tasks had failed or been cancelled, and no longer count as such. This comes before Attempts.
+	Reopened []Reopened
+	Attempts []Attempt
+	Chunks   []Chunk
+	// Mail is not stored.
+	Mail []Mail
+}
+
+// Durable says whether there is anything to store.
+func (c *Changes) Durable() bool {
+	return len(c.Jobs)+len(c.Shares)+len(c.Nodes)+len(c.Waiting)+len(c.Attempts)+len(c.Chunks) > 0
+}
+
+// WaitingChange sets or, if Waiting is nil, deletes the waiting tasks of a job that end at Last. The
+// last position is the key because tasks leave from the front.
+type WaitingChange struct {
+	Job     int64
+	Last    int64
+	Waiting *Waiting
+}
+
+// Reopened names tasks that a user asked to run again.
+type Reopened struct {
+	Job, First, Count int64
+}
+
+// Attempt is an attempt that has ended. It replaces any stored attempt of the same number, which can
+// only be one that was thought lost.
+type Attempt struct {
+	Job, Position int64
+	// State is the state in which the attempt left its task.
+	State api.State
+	*api.Attempt
+}
+
+// Chunk is output that was accepted. It may repeat one that is already stored.
+type Chunk struct {
+	Job, Position int64
+	Attempt       int32
+	*api.Chunk
+}
+
+// Mail is orders for one node. An Open among them still lacks its environment, and a Batch its
+// values: the core holds neither.
+type Mail struct {
+	Node   string
+	Orders *api.Orders
+	// Jobs has the job of each order.
+	Jobs []JobRef
+}
+
+// JobRef is what it takes to complete an order.
+type JobRef struct {
+	ID          int64
+	Environment string
+	List        *api.List
+}
+
+// pending collects what the events since the last Settle have touched.
+type pending struct {
+	Changes
+	// staleJobs and staleNodes have entries in the scheduler's view that are out of date.
+	staleJobs  []*Job
+	staleNodes []*Node
+	// hungry shares have finished or returned tasks.
+	hungry []*Share
+	mailed []*Node
+}
+
+// touchJob marks a job to be stored and shown anew to the scheduler.
+func (c *Core) touchJob(job *Job) {
+	if !job.touched {
+		job.touched = true
+		c.pending.Jobs = append(c.pending.Jobs, job)
+	}
+	if !job.stale {
+		job.stale = true
+		c.pending.staleJobs = append(c.pending.staleJobs, job)
+	}
+}
+
+// touchShare must follow every change to a share.
+func (c *Core) touchShare(share *Share) {
+	share.recount()
+	if !share.touched {
+		share.touched = true
+		c.pending.Shares = append(c.pending.Shares, share)
+	}
+	c.touchJob(share.job)
+	c.staleNode(share.node)
+}
+
+func (c *Core) touchNode(node *Node) {
+	if !node.touched {
+		node.touched = true
+		c.pending.Nodes = append(c.pending.Nodes, node)
+	}
+	c.staleNode(node)
+}
+
+func (c *Core) staleNode(node *Node) {
+	if !node.stale {
+		node.stale = true
+		c.pending.staleNodes = append(c.pending.staleNodes, node)
+	}
+}
+
+// mail returns what will be sent to a node after this commit.
+func (c *Core) mail(node *Node) *Mail {
+	if node.mail == nil {
+		node.mail = &Mail{Node: node.Name, Orders: &api.Orders{Epoch: c.epoch}}
+		c.pending.mailed = append(c.pending.mailed, node)
+	}
+	return node.mail
+}
+
+// order queues an order. One for a node that is not attached is dropped, since its hello will show
+// what it missed.
+func (c *Core) order(node *Node, job *Job, order *api.Order) {
+	if !node.attached {
+		return
+	}
+	var ref JobRef
+	if job != nil {
+		ref = JobRef{ID: job.ID, Environment: job.Environment, List: job.Spec.GetList()}
+	}
+	mail := c.mail(node)
+	mail.Orders.Orders = append(mail.Orders.Orders, order)
+	mail.Jobs = append(mail.Jobs, ref)
+}
+
+// Settle schedules, and returns all that has changed since it was last called.
+func (c *Core) Settle() *Changes {
+	c.schedule()
+	for _, job := range c.pending.Jobs {
+		c.conclude(job)
+		job.touched = false
+	}
+	for _, share := range c.pending.Shares {
+		share.touched = false
+	}
+	for _, node := range c.pending.Nodes {
+		node.touched = false
+	}
+	for _, node := range c.pending.mailed {
+		if node.mail != nil {
+			node.mail.Orders.Sequence = c.sequence
+			c.pending.Mail = append(c.pending.Mail, *node.mail)
+			node.mail = nil
+		}
+	}
+	changes := c.pending.Changes
+	c.pending = pending{}
+	return &changes
+}

@@ -1,0 +1,155 @@
+package core
+
+import (
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/spec"
+)
+
+// Submit accepts a job and gives it its number. The caller fills in User, Key, Environment, Total,
+// ItemBytes and a valid Spec.
+func (c *Core) Submit(job *Job) error {
+	if err := c.checkPossible(job.Spec); err != nil {
+		return err
+	}
+	c.lastJob++
+	job.ID, job.SubmittedAt, job.StoredRevision = c.lastJob, c.now, -1
+	c.admit(job)
+	c.touchJob(job)
+	return nil
+}
+
+// The methods below take a job that the caller got from Job or, if it has ended, from the store.
+
+// Cancel ends a job early. Results that it already has are kept.
+func (c *Core) Cancel(job *Job) {
+	if job.EndedAt != 0 || job.queued()+job.held == 0 {
+		return
+	}
+	if !job.halted() {
+		c.halt(job, api.State_STATE_CANCELLED, "it was cancelled")
+	}
+	c.stop(job)
+	job.tally()
+}
+
+// CancelTask ends one task, unless it already has ended.
+func (c *Core) CancelTask(job *Job, position int64) {
+	defer job.tally()
+	if position >= job.Next {
+		c.enqueue(job, Waiting{Span: Span{First: job.Next, Count: position - job.Next}})
+		job.Next = position + 1
+		c.touchJob(job)
+		return
+	}
+	if waiting, ok := job.waitingAt(position); ok {
+		c.extract(job, waiting, position, position+1)
+		return
+	}
+	if share, batch := job.holder(position); share != nil && !batch.Cancelled {
+		task := &api.Slice{Batch: batch.ID, First: position, Count: 1}
+		share.Batches[share.isolate(task)].Cancelled = true
+		c.touchShare(share)
+		c.orderAbort(share, task)
+	}
+}
+
+// holder finds the share that holds a task.
+func (j *Job) holder(position int64) (*Share, Batch) {
+	for _, share := range j.shares.Values() {
+		for _, batch := range share.Batches {
+			if batch.Contains(position) {
+				return share, batch
+			}
+		}
+	}
+	return nil, Batch{}
+}
+
+// Remove cancels a job and hides it. The store may purge it once it has ended.
+func (c *Core) Remove(job *Job) {
+	c.Cancel(job)
+	job.Removed = true
+	c.revive(job)
+}
+
+// Set changes a live job's spec.
+func (c *Core) Set(job *Job, edit *api.Edit) error {
+	if job.EndedAt != 0 || job.halted() {
+		return refuse("job %d has ended; `skep retry %d` takes the same options and runs what did not succeed", job.ID, job.ID)
+	}
+	if err := c.edit(job, edit); err != nil {
+		return err
+	}
+	c.limitFailures(job)
+	job.tally()
+	return nil
+}
+
+func (c *Core) edit(job *Job, edit *api.Edit) error {
+	edited, err := spec.Edit(job.Spec, edit)
+	if err != nil {
+		return refuse("%v", err)
+	}
+	if err := c.checkPossible(edited); err != nil {
+		return err
+	}
+	retimed := edited.GetTimeLimitNs() != job.Spec.GetTimeLimitNs()
+	job.Spec = edited
+	job.Revision++
+	c.revive(job)
+	if retimed {
+		for _, share := range job.shares.Values() {
+			c.orderTimeLimit(share)
+		}
+	}
+	return nil
+}
+
+// revive takes up a job that may have ended. If it is given no work, the next Settle lets it go again.
+func (c *Core) revive(job *Job) {
+	c.jobs[job.ID] = job
+	c.respec(job)
+	c.touchJob(job)
+}
+
+// Retry is a request to run tasks again.
+type Retry struct {
+	Key  string
+	Edit *api.Edit
+
+	tasks  []Span
+	failed int64
+}
+
+// Add includes tasks, in ascending order. They must be failed or cancelled, and in no share.
+func (r *Retry) Add(first, count int64, attempts int32, state api.State) {
+	if state == api.State_STATE_FAILED {
+		r.failed += count
+	}
+	if n := len(r.tasks); n > 0 && r.tasks[n-1].End() == first && r.tasks[n-1].Attempts == attempts {
+		r.tasks[n-1].Count += count
+	} else {
+		r.tasks = append(r.tasks, Span{First: first, Count: count, Attempts: attempts})
+	}
+}
+
+// Retry makes tasks wait again, with their retries renewed.
+func (c *Core) Retry(job *Job, retry Retry) error {
+	if job.halted() && job.shares.Len() > 0 {
+		return refuse("job %d still has tasks that are ending; `skep wait %d`, then retry", job.ID, job.ID)
+	}
+	if err := c.edit(job, retry.Edit); err != nil {
+		return err
+	}
+	job.RetryKey, job.Halt, job.Reason, job.EndedAt = retry.Key, api.State_STATE_UNSPECIFIED, "", 0
+	job.Failed -= retry.failed
+	job.unfit, job.setupFailures, job.turn = nil, 0, c.now
+	job.reshape()
+	for _, tasks := range retry.tasks {
+		c.enqueue(job, Waiting{Span: tasks})
+		if tasks.Attempts > 0 {
+			c.pending.Reopened = append(c.pending.Reopened, Reopened{job.ID, tasks.First, tasks.Count})
+		}
+	}
+	return nil
+}

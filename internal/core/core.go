@@ -1,0 +1,107 @@
+// Package core is the cluster's state machine. It does no I/O, starts no goroutine and reads no clock,
+// and map order decides nothing in it, so the same events always have the same effects.
+//
+// Its driver calls Advance with the time, then any number of the event methods, then Settle. It must
+// store the Changes that Settle returns before it answers anyone or sends any order.
+package core
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
+)
+
+// Config holds what an operator can set.
+type Config struct {
+	// NodeTimeout is how long a node may be silent before it is lost.
+	NodeTimeout time.Duration
+}
+
+// Core holds live work only: nodes, their shares, and jobs that have not ended.
+type Core struct {
+	config Config
+	epoch  int64
+	now    int64
+	// sequence is the last number given to a share or batch. It starts from the epoch, so no number is
+	// reused, although it is never stored.
+	sequence int64
+	lastJob  int64
+
+	jobs   map[int64]*Job
+	shares map[int64]*Share
+	nodes  btree.Map[string, *Node]
+	view   *sched.View
+
+	timers    *btree.BTreeG[timer]
+	nextSweep int64
+
+	pending pending
+}
+
+// sequenceBits leaves each epoch a million million numbers.
+const sequenceBits = 40
+
+// Stored is the state that a store keeps for the core.
+type Stored struct {
+	// Epoch must be higher than that of any core that used the store before.
+	Epoch   int64
+	LastJob int64
+	Nodes   []*Node
+	Jobs    []*Job
+	Shares  []*Share
+	Waiting []WaitingChange
+}
+
+// New returns a core that goes on from what was stored. No node is attached to it yet, and each has
+// the whole timeout to come back.
+func New(config Config, stored Stored, now int64) *Core {
+	c := &Core{
+		config:   config,
+		epoch:    stored.Epoch,
+		now:      now,
+		sequence: stored.Epoch << sequenceBits,
+		lastJob:  stored.LastJob,
+		jobs:     make(map[int64]*Job, len(stored.Jobs)),
+		shares:   make(map[int64]*Share, len(stored.Shares)),
+		view:     sched.NewView(),
+		timers: btree.NewBTreeGOptions(func(a, b timer) bool {
+			return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.job, b.job), cmp.Compare(a.first, b.first)) < 0
+		}, btree.Options{NoLocks: true}),
+	}
+	c.nextSweep = now + c.heartbeat()
+	for _, node := range stored.Nodes {
+		if node.State == api.NodeState_NODE_STATE_UP {
+			node.State = api.NodeState_NODE_STATE_SILENT
+		}
+		c.nodes.Set(node.Name, node)
+	}
+	for _, job := range stored.Jobs {
+		c.admit(job)
+	}
+	for _, change := range stored.Waiting {
+		c.hold(c.jobs[change.Job], *change.Waiting)
+	}
+	for _, share := range stored.Shares {
+		c.link(share)
+		share.recount()
+	}
+	for _, job := range stored.Jobs {
+		c.showJob(job)
+	}
+	return c
+}
+
+// Job returns a live job, or nil. The caller must not change it.
+func (c *Core) Job(id int64) *Job { return c.jobs[id] }
+
+// Share returns a share, or nil. The caller must not change it.
+func (c *Core) Share(id int64) *Share { return c.shares[id] }
+
+func (c *Core) nextNumber() int64 {
+	c.sequence++
+	return c.sequence
+}

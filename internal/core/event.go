@@ -1,0 +1,160 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/skep/skep/api"
+)
+
+// maxSetupFailures is how often a set-up line may fail in a row before its job is given up.
+const maxSetupFailures = 3
+
+// apply takes in one event of a share. This is the fence: an event counts only if this node holds
+// these tasks in this batch now, so a repeated or outdated one does nothing.
+func (c *Core) apply(node *Node, event *api.Event, clock int64) {
+	share, _ := node.shares.Get(event.GetShare())
+	if ended, ok := event.GetKind().(*api.Event_Ended); ok {
+		if share != nil {
+			c.loseShare(share, fmt.Sprintf("%s on node %s", ended.Ended, node.Name), false)
+		}
+		delete(node.strays, event.GetShare())
+		c.staleNode(node)
+		return
+	}
+	if share == nil {
+		return
+	}
+	tasks := event.GetTasks()
+	if event.GetReturned() {
+		for i := share.isolate(tasks); i >= 0; i = share.isolate(tasks) {
+			c.unhand(share, i)
+			share.pace.forget()
+		}
+		return
+	}
+	if tasks.GetCount() != 1 {
+		return
+	}
+	i := share.isolate(tasks)
+	if i < 0 {
+		return
+	}
+	// serverTime turns a reading of the node's clock into one of the server's.
+	serverTime := func(then int64) int64 { return max(c.now-max(clock-then, 0), share.job.SubmittedAt) }
+	switch kind := event.GetKind().(type) {
+	case *api.Event_Started:
+		share.Batches[i].StartedAt, share.Batches[i].PID = serverTime(kind.Started.GetClock()), kind.Started.GetPid()
+		share.Memory = kind.Started.GetMemory()
+	case *api.Event_Chunk:
+		c.pending.Chunks = append(c.pending.Chunks, Chunk{share.JobID, tasks.GetFirst(), share.Batches[i].Attempts + 1, kind.Chunk})
+	case *api.Event_Result:
+		kind.Result.StartedAt = serverTime(kind.Result.GetStartedAt())
+		c.finish(share, share.remove(i), kind.Result)
+	}
+	c.touchShare(share)
+}
+
+// finish decides what becomes of a task whose attempt has ended.
+func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
+	job := share.job
+	if job.Spec.GetSetup() != "" && share.pace.setupTime == 0 {
+		share.pace.setupTime = c.now - share.turnStart
+	}
+	share.pace.observe(attempt.GetRunTimeNs())
+	share.progress, share.Memory = c.now, 0
+	c.hunger(share)
+
+	again := Waiting{Span: task.Span}
+	if attempt.GetOutcome() == api.Outcome_OUTCOME_LOST {
+		c.loseAttempt(share, task, again, attempt, true)
+		return
+	}
+	again.Attempts++
+	state := api.State_STATE_FAILED
+	switch outcome := attempt.GetOutcome(); {
+	case attempt.Succeeded():
+		state = api.State_STATE_SUCCEEDED
+	case outcome == api.Outcome_OUTCOME_UNFIT:
+		if task.Cancelled || c.passOver(job, share.Node) {
+			if !task.Cancelled {
+				c.enqueue(job, Waiting{Span: task.Span})
+			}
+			return
+		}
+		if !job.halted() {
+			c.halt(job, api.State_STATE_FAILED, attempt.GetError())
+		} else if job.Failed > 0 {
+			return // one failure says it all
+		}
+	case outcome == api.Outcome_OUTCOME_STOPPED && task.Cancelled:
+		state = api.State_STATE_CANCELLED
+	case outcome == api.Outcome_OUTCOME_STOPPED:
+		if !job.Spec.GetNoRerun() {
+			state = api.State_STATE_WAITING
+		}
+	case task.Failures < job.Spec.GetRetries() && !task.Cancelled && !job.halted():
+		state = api.State_STATE_WAITING
+		again.Failures++
+		again.Avoid, again.NotBefore = share.Node, c.now+backOff(int(again.Failures))
+	}
+	if state == api.State_STATE_FAILED && job.Spec.GetMaxFailures() > 0 {
+		share.pace.forget() // few tasks should be under way when the limit is reached
+	}
+	c.record(share, again, attempt, state)
+	c.watchSetup(job, attempt)
+}
+
+// record stores an attempt, and moves its task to the given state. again is the task as it would wait.
+func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state api.State) {
+	job := share.job
+	attempt.Number, attempt.Node = again.Attempts, share.Node
+	c.pending.Attempts = append(c.pending.Attempts, Attempt{job.ID, again.First, state, attempt})
+	job.RunTime += attempt.GetRunTimeNs()
+	job.CPUTime += attempt.GetCpuTimeNs()
+	job.PeakMemory = max(job.PeakMemory, attempt.GetPeakMemory())
+	switch state {
+	case api.State_STATE_WAITING:
+		c.enqueue(job, again)
+	case api.State_STATE_SUCCEEDED:
+		job.Succeeded++
+	case api.State_STATE_FAILED:
+		job.Failed++
+		c.limitFailures(job)
+	default:
+	}
+}
+
+func (c *Core) limitFailures(job *Job) {
+	if limit := job.Spec.GetMaxFailures(); limit > 0 && job.Failed >= limit && !job.halted() {
+		c.halt(job, api.State_STATE_FAILED, fmt.Sprintf("it reached --max-failures %d", limit))
+		c.stop(job)
+	}
+}
+
+// watchSetup gives a job up when its set-up line is plainly broken, rather than fail every task in turn.
+func (c *Core) watchSetup(job *Job, attempt *api.Attempt) {
+	if attempt.GetOutcome() != api.Outcome_OUTCOME_SETUP_FAILED {
+		job.setupFailures = 0
+		return
+	}
+	job.setupFailures++
+	if job.setupFailures >= maxSetupFailures && job.Failed > 0 && !job.halted() {
+		c.halt(job, api.State_STATE_FAILED, fmt.Sprintf("its --setup line failed %d times in a row", job.setupFailures))
+	}
+}
+
+// passOver keeps a job off a node that lacks its folder or program, and says whether another node is
+// left to try.
+func (c *Core) passOver(job *Job, name string) bool {
+	if !slices.Contains(job.unfit, name) {
+		job.unfit = append(slices.Clip(job.unfit), name)
+		job.reshape()
+	}
+	for _, node := range c.nodes.Values() {
+		if node.present() && !job.shape.Refuse(node.offer()).Lasting() {
+			return true
+		}
+	}
+	return false
+}

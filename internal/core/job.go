@@ -1,0 +1,163 @@
+package core
+
+import (
+	"github.com/tidwall/btree"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
+)
+
+// Job is a job's state. The exported fields are stored.
+//
+// Each of its tasks is in exactly one place: at or beyond Next, in one Waiting, in one share's batch,
+// or ended. Ended tasks that neither succeeded nor failed were cancelled.
+type Job struct {
+	ID   int64
+	User string
+	// Key and RetryKey are those of the requests that submitted it and last retried it.
+	Key, RetryKey string
+	// Spec is replaced, never changed, since orders in flight point to it.
+	Spec *api.JobSpec
+	// Environment is the hash under which the job's environment is stored.
+	Environment string
+	Total       int64
+	// ItemBytes is the size of its largest listed item.
+	ItemBytes int64
+
+	// Next is the first position that was never handed out.
+	Next              int64
+	Succeeded, Failed int64
+	// Waiting and Running are as of the last Settle.
+	Waiting, Running int64
+	// Halt is failed or cancelled if the job was ended early, for Reason. It then has no waiting tasks.
+	Halt    api.State
+	Reason  string
+	Removed bool
+
+	SubmittedAt, StartedAt, EndedAt int64
+	RunTime, CPUTime, PeakMemory    int64
+	// Revision counts changes to Spec.
+	Revision int64
+
+	// StoredRevision belongs to the store. It is -1 until the job is first stored.
+	StoredRevision int64
+
+	// due and delayed hold, by first position, tasks that came back. delayed ones are backing off.
+	due, delayed           btree.Map[int64, Waiting]
+	dueTasks, delayedTasks int64
+	shares                 btree.Map[int64, *Share]
+	// held counts the tasks in its shares, and busy the shares that hold any.
+	held, busy int64
+
+	shape *sched.Shape
+	unfit []string
+	// setupFailures counts failures of the set-up line since a task last ran.
+	setupFailures int
+	turn          int64
+	shown         *sched.Job
+
+	touched, stale bool
+}
+
+// State derives the job's state from its stored fields.
+func (j *Job) State() api.State {
+	switch {
+	case j.Running > 0:
+		return api.State_STATE_RUNNING
+	case j.Waiting > 0:
+		return api.State_STATE_WAITING
+	case j.Succeeded == j.Total:
+		return api.State_STATE_SUCCEEDED
+	case j.Halt != api.State_STATE_UNSPECIFIED:
+		return j.Halt
+	case j.Failed > 0:
+		return api.State_STATE_FAILED
+	}
+	return api.State_STATE_CANCELLED
+}
+
+// Cancelled counts the job's cancelled tasks.
+func (j *Job) Cancelled() int64 { return j.Total - j.Waiting - j.Running - j.Succeeded - j.Failed }
+
+// Status is the job as users see it.
+func (j *Job) Status() *api.Job {
+	return &api.Job{
+		Id: j.ID, User: j.User, State: j.State(), Spec: j.Spec, Total: j.Total, Reason: j.Reason,
+		Counts: &api.Counts{
+			Waiting: j.Waiting, Running: j.Running, Succeeded: j.Succeeded, Failed: j.Failed, Cancelled: j.Cancelled(),
+		},
+		SubmittedAt: j.SubmittedAt, StartedAt: j.StartedAt, EndedAt: j.EndedAt,
+		RunTimeNs: j.RunTime, CpuTimeNs: j.CPUTime, PeakMemory: j.PeakMemory,
+	}
+}
+
+func (j *Job) halted() bool { return j.Halt != api.State_STATE_UNSPECIFIED }
+
+// queued counts the tasks that are in no share.
+func (j *Job) queued() int64 { return j.Total - j.Next + j.dueTasks + j.delayedTasks }
+
+// ready counts the tasks that could be handed out now.
+func (c *Core) ready(job *Job) int64 {
+	if job.Spec.GetStartAt() > c.now {
+		return 0
+	}
+	return job.Total - job.Next + job.dueTasks
+}
+
+// tally brings the stored counts up to date. A share runs one task at a time, and the rest wait in it.
+func (j *Job) tally() {
+	j.Running = j.busy
+	j.Waiting = j.queued() + j.held - j.busy
+}
+
+func (j *Job) reshape() { j.shape = shapeOf(j.Spec, j.unfit) }
+
+func shapeOf(spec *api.JobSpec, unfit []string) *sched.Shape {
+	return sched.NewShape(resources(spec.GetNeeds()), spec.GetNodes(), spec.GetRequire(), unfit)
+}
+
+func resources(r *api.Resources) sched.Resources {
+	return sched.Resources{MilliCPUs: r.GetMilliCpus(), Memory: r.GetMemory()}
+}
+
+// admit makes a job live.
+func (c *Core) admit(job *Job) {
+	c.jobs[job.ID] = job
+	job.turn = job.SubmittedAt
+	c.respec(job)
+}
+
+// respec brings what is derived from a job's spec up to date.
+func (c *Core) respec(job *Job) {
+	job.reshape()
+	if at := job.Spec.GetStartAt(); at > c.now {
+		c.timers.Set(timer{at, job.ID, startTimer})
+	}
+}
+
+// conclude lets a job go once nothing of it waits or runs.
+func (c *Core) conclude(job *Job) {
+	job.tally()
+	if job.queued() == 0 && job.shares.Len() == 0 {
+		if job.EndedAt == 0 {
+			job.EndedAt = c.now
+		}
+		delete(c.jobs, job.ID)
+	}
+}
+
+// halt cancels a job's waiting tasks, and any that come back from its shares.
+func (c *Core) halt(job *Job, state api.State, reason string) {
+	job.Halt, job.Reason, job.Next = state, reason, job.Total
+	for _, waiting := range job.allWaiting() {
+		c.drop(job, waiting)
+	}
+	c.touchJob(job)
+}
+
+// stop ends the work in all of a job's shares.
+func (c *Core) stop(job *Job) {
+	for _, share := range job.shares.Values() {
+		c.stopShare(share)
+	}
+}

@@ -1,0 +1,100 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
+)
+
+// maxLosses is how many lost attempts a task may have. More suggest that it is what kills its nodes.
+const maxLosses = 5
+
+// loseShare ends a share of which nothing more will be heard. If its node may yet return with it,
+// adoptable is set.
+func (c *Core) loseShare(share *Share, why string, adoptable bool) {
+	// Of several tasks, nobody knows which was running, so none is blamed.
+	lone := share.held == 1
+	batches := share.Batches
+	share.Batches = nil
+	c.unlink(share)
+	for _, batch := range batches {
+		again := Waiting{Span: batch.Span}
+		again.Alone = true
+		lost := &api.Attempt{Outcome: api.Outcome_OUTCOME_LOST, Error: why, StartedAt: batch.StartedAt}
+		if adoptable {
+			again.Origin = &Origin{Node: share.Node, Share: share.ID, Needs: share.Needs, Batch: batch}
+		}
+		switch {
+		case batch.StartedAt != 0 || lone && !batch.Cancelled:
+			c.loseAttempt(share, batch, again, lost, lone)
+		case !batch.Cancelled:
+			c.enqueue(share.job, again)
+		}
+	}
+}
+
+// loseAttempt records the loss of a task that had started, or that nothing else in its share can explain.
+func (c *Core) loseAttempt(share *Share, task Batch, again Waiting, attempt *api.Attempt, blamed bool) {
+	again.Attempts++
+	again.Avoid = share.Node
+	if blamed {
+		again.LostOn = append(slices.Clip(again.LostOn), share.Node)
+	}
+	losses := len(again.LostOn)
+	if losses > 1 {
+		again.NotBefore = c.now + backOff(losses-1)
+	}
+	state := api.State_STATE_FAILED
+	switch {
+	case task.Cancelled:
+		state = api.State_STATE_CANCELLED
+	case share.job.Spec.GetNoRerun():
+		attempt.Error += ", and the job has --no-rerun"
+	case losses >= maxLosses:
+		attempt.Error = fmt.Sprintf("lost %d times, on %s; the last time, %s", losses, strings.Join(again.LostOn, ", "), attempt.GetError())
+	default:
+		state = api.State_STATE_WAITING
+	}
+	c.record(share, again, attempt, state)
+}
+
+// adopt gives a returning node back those tasks of a share that have not been handed out again, as if
+// it had never been lost. It returns nil if there are none.
+func (c *Core) adopt(node *Node, holding *api.Holding) *Share {
+	job := c.jobs[holding.GetJob()]
+	if job == nil {
+		return nil
+	}
+	limit := job.Spec.GetMaxRunning()
+	room := limit == 0 || int64(job.shares.Len()) < limit
+	var batches []Batch
+	var needs sched.Resources
+	for _, waiting := range job.allWaiting() {
+		origin := waiting.Origin
+		if origin == nil || origin.Node != node.Name || origin.Share != holding.GetShare() {
+			continue
+		}
+		c.drop(job, waiting)
+		if room && origin.Batch.ID <= holding.GetLastBatch() {
+			batch := origin.Batch
+			batch.First, batch.Count = waiting.First, waiting.Count
+			batches, needs = append(batches, batch), origin.Needs
+		} else {
+			// The offer is made once. Later the share may hold later batches, but never this one.
+			waiting.Origin = nil
+			c.enqueue(job, waiting)
+		}
+	}
+	if len(batches) == 0 {
+		return nil
+	}
+	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.First, b.First)) })
+	share := &Share{ID: holding.GetShare(), JobID: job.ID, Node: node.Name, Needs: needs, Batches: batches}
+	c.link(share)
+	c.touchShare(share)
+	return share
+}

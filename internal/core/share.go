@@ -1,0 +1,174 @@
+package core
+
+import (
+	"slices"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
+)
+
+// Share is a slice of one node, granted to one job. The exported fields are stored, except Memory.
+type Share struct {
+	ID    int64
+	JobID int64
+	Node  string
+	Needs sched.Resources
+	// Batches holds the tasks that have no result yet, in the order in which they will run.
+	Batches []Batch
+	// A Stopping share keeps its resources until its node confirms that its processes are gone.
+	Stopping bool
+	// Gone is set on a share that no longer exists.
+	Gone bool
+	// Memory is what the running task uses, as last reported.
+	Memory int64
+
+	job  *Job
+	node *Node
+	// held is what the share adds to its job's held.
+	held int64
+	pace pace
+	// turnStart is when the share was last granted, and progress when it last moved on to another task.
+	turnStart, progress int64
+
+	touched, hungry bool
+}
+
+// Batch is tasks that were handed to a share together. When something happens to only some of them it
+// is split, into parts with the same ID. The JSON names are stored.
+type Batch struct {
+	ID int64 `json:"id"`
+	Span
+	// StartedAt and PID are set on a part of one task that is known to have started.
+	StartedAt int64 `json:"started_at,omitzero"`
+	PID       int32 `json:"pid,omitzero"`
+	// Cancelled tasks already count as such. They stay only until the node has ended them.
+	Cancelled bool `json:"cancelled,omitzero"`
+}
+
+func (b *Batch) slice() *api.Slice { return &api.Slice{Batch: b.ID, First: b.First, Count: b.Count} }
+
+// Running returns the position of the task that counts as running: the first that is not cancelled.
+func (s *Share) Running() (position int64, ok bool) {
+	for i := range s.Batches {
+		if !s.Batches[i].Cancelled {
+			return s.Batches[i].First, true
+		}
+	}
+	return 0, false
+}
+
+// recount updates what the share adds to its job's counts.
+func (s *Share) recount() {
+	var held int64
+	for i := range s.Batches {
+		if !s.Batches[i].Cancelled {
+			held += s.Batches[i].Count
+		}
+	}
+	s.job.held += held - s.held
+	s.job.busy += min(held, 1) - min(s.held, 1)
+	s.held = held
+}
+
+// isolate splits off the first part of the share's batches that lies within tasks, and returns its
+// index, or -1 if the share holds none of them.
+func (s *Share) isolate(tasks *api.Slice) int {
+	first, end := tasks.GetFirst(), tasks.GetFirst()+tasks.GetCount()
+	for i := range s.Batches {
+		whole := s.Batches[i]
+		if whole.ID != tasks.GetBatch() || whole.within(first, end).Count == 0 {
+			continue
+		}
+		s.Batches[i].Span = whole.within(first, end)
+		if after := whole.within(end, whole.End()); after.Count > 0 {
+			s.Batches = slices.Insert(s.Batches, i+1, Batch{ID: whole.ID, Span: after, Cancelled: whole.Cancelled})
+		}
+		if before := whole.within(whole.First, first); before.Count > 0 {
+			s.Batches = slices.Insert(s.Batches, i, Batch{ID: whole.ID, Span: before, Cancelled: whole.Cancelled})
+			i++
+		}
+		return i
+	}
+	return -1
+}
+
+// remove takes a part out of the share's batches.
+func (s *Share) remove(i int) Batch {
+	batch := s.Batches[i]
+	s.Batches = slices.Delete(s.Batches, i, i+1)
+	return batch
+}
+
+// link enters a share in the ledger.
+func (c *Core) link(share *Share) {
+	share.job = c.jobs[share.JobID]
+	share.node, _ = c.nodes.Get(share.Node)
+	share.turnStart, share.progress = c.now, c.now
+	c.shares[share.ID] = share
+	share.job.shares.Set(share.ID, share)
+	share.node.shares.Set(share.ID, share)
+	share.node.granted = share.node.granted.Plus(share.Needs)
+}
+
+// unlink takes a share, which must hold no tasks, out of the ledger.
+func (c *Core) unlink(share *Share) {
+	delete(c.shares, share.ID)
+	share.job.shares.Delete(share.ID)
+	share.node.shares.Delete(share.ID)
+	share.node.granted = share.node.granted.Minus(share.Needs)
+	share.job.turn = c.now
+	share.Gone = true
+	c.touchShare(share)
+}
+
+// stopShare cancels a share's tasks and has its node end it.
+func (c *Core) stopShare(share *Share) {
+	if share.Stopping || len(share.Batches) == 0 {
+		return // an empty share is released by the next Settle
+	}
+	share.Stopping = true
+	for i := range share.Batches {
+		share.Batches[i].Cancelled = true
+	}
+	c.touchShare(share)
+	c.orderStop(share.node, share.ID)
+}
+
+func (c *Core) orderStop(node *Node, share int64) {
+	c.order(node, nil, &api.Order{Share: share, Kind: &api.Order_Stop{Stop: true}})
+}
+
+func (c *Core) orderAbort(share *Share, tasks *api.Slice) {
+	c.order(share.node, nil, &api.Order{Share: share.ID, Kind: &api.Order_Abort{Abort: tasks}})
+}
+
+func (c *Core) orderTimeLimit(share *Share) {
+	limit := &api.Order_TimeLimitNs{TimeLimitNs: share.job.Spec.GetTimeLimitNs()}
+	c.order(share.node, nil, &api.Order{Share: share.ID, Kind: limit})
+}
+
+// giveBack makes the tasks of a share for which never is true wait again, at no cost to them.
+func (c *Core) giveBack(share *Share, never func(*Batch) bool) {
+	for i := len(share.Batches) - 1; i >= 0; i-- {
+		if never(&share.Batches[i]) {
+			c.unhand(share, i)
+		}
+	}
+}
+
+// unhand makes one part of a share's batches wait again.
+func (c *Core) unhand(share *Share, i int) {
+	if batch := share.remove(i); !batch.Cancelled {
+		c.enqueue(share.job, Waiting{Span: batch.Span})
+	}
+	c.touchShare(share)
+	c.hunger(share)
+}
+
+// hunger has the next Settle consider giving a share more tasks.
+func (c *Core) hunger(share *Share) {
+	if !share.hungry {
+		share.hungry = true
+		c.pending.hungry = append(c.pending.hungry, share)
+	}
+}

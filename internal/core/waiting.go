@@ -1,0 +1,164 @@
+package core
+
+import (
+	"slices"
+
+	"github.com/skep/skep/internal/sched"
+)
+
+// Span is consecutive tasks with the same history. The JSON names are stored.
+type Span struct {
+	First int64 `json:"first"`
+	Count int64 `json:"count"`
+	// Attempts have ended so far. Failures of them count against the job's retries.
+	Attempts int32 `json:"attempts,omitzero"`
+	Failures int32 `json:"failures,omitzero"`
+	// LostOn names the node of each loss that counts against the task. It is replaced, never changed.
+	LostOn []string `json:"lost_on,omitzero"`
+	// Alone tasks were in a share that was lost. Each gets a share to itself, so that a second loss
+	// shows which is to blame.
+	Alone bool `json:"alone,omitzero"`
+	// Avoid is the node of the last attempt, which went badly.
+	Avoid string `json:"avoid,omitzero"`
+}
+
+// End is the position after the span's last.
+func (s Span) End() int64 { return s.First + s.Count }
+
+// Contains says whether the span holds this position.
+func (s Span) Contains(position int64) bool { return s.First <= position && position < s.End() }
+
+// within returns the part of the span from first up to end, which may be empty.
+func (s Span) within(first, end int64) Span {
+	first, end = max(first, s.First), min(end, s.End())
+	s.First, s.Count = first, max(end-first, 0)
+	return s
+}
+
+// Waiting is tasks that are in no share, and lie before their job's Next.
+type Waiting struct {
+	Span
+	NotBefore int64 `json:"not_before,omitzero"`
+	// Origin is set on tasks whose node was lost, so that the node can have them back if it returns
+	// before they are handed out again.
+	Origin *Origin `json:"origin,omitzero"`
+}
+
+// Origin is where tasks were when their node was lost.
+type Origin struct {
+	Node  string          `json:"node"`
+	Share int64           `json:"share"`
+	Needs sched.Resources `json:"needs"`
+	Batch Batch           `json:"batch"`
+}
+
+// hold keeps waiting tasks in memory.
+func (c *Core) hold(job *Job, waiting Waiting) {
+	if waiting.NotBefore > c.now {
+		job.delayed.Set(waiting.First, waiting)
+		job.delayedTasks += waiting.Count
+		c.timers.Set(timer{waiting.NotBefore, job.ID, waiting.First})
+	} else {
+		job.due.Set(waiting.First, waiting)
+		job.dueTasks += waiting.Count
+	}
+}
+
+// enqueue makes tasks wait, unless their job was halted, which leaves them cancelled.
+func (c *Core) enqueue(job *Job, waiting Waiting) {
+	if waiting.Count == 0 || job.halted() {
+		return
+	}
+	c.hold(job, waiting)
+	c.pending.Waiting = append(c.pending.Waiting, WaitingChange{job.ID, waiting.End() - 1, &waiting})
+	c.touchJob(job)
+}
+
+// drop forgets waiting tasks.
+func (c *Core) drop(job *Job, waiting Waiting) {
+	if _, ok := job.due.Delete(waiting.First); ok {
+		job.dueTasks -= waiting.Count
+	} else {
+		job.delayed.Delete(waiting.First)
+		job.delayedTasks -= waiting.Count
+	}
+	c.pending.Waiting = append(c.pending.Waiting, WaitingChange{Job: job.ID, Last: waiting.End() - 1})
+	c.touchJob(job)
+}
+
+// extract takes the tasks from first up to end out of waiting, and lets the others wait on.
+func (c *Core) extract(job *Job, waiting Waiting, first, end int64) Span {
+	c.drop(job, waiting)
+	before, after := waiting, waiting
+	before.Span, after.Span = waiting.within(waiting.First, first), waiting.within(end, waiting.End())
+	c.enqueue(job, before)
+	c.enqueue(job, after)
+	return waiting.within(first, end)
+}
+
+// wake ends a back-off, or notes that a job's starting time has come.
+func (c *Core) wake(job *Job, first int64) {
+	if waiting, ok := job.delayed.Get(first); ok && waiting.NotBefore <= c.now {
+		job.delayed.Delete(first)
+		job.delayedTasks -= waiting.Count
+		c.hold(job, waiting)
+	}
+	c.touchJob(job)
+}
+
+func (j *Job) allWaiting() []Waiting { return slices.Concat(j.due.Values(), j.delayed.Values()) }
+
+// waitingAt finds the waiting tasks that include a position.
+func (j *Job) waitingAt(position int64) (found Waiting, ok bool) {
+	look := func(_ int64, waiting Waiting) bool {
+		if waiting.Contains(position) {
+			found, ok = waiting, true
+		}
+		return false
+	}
+	j.due.Descend(position, look)
+	j.delayed.Descend(position, look)
+	return found, ok
+}
+
+// lookAhead bounds the search for tasks that suit a share.
+const lookAhead = 32
+
+// take removes up to limit ready tasks for a share. Tasks that came back go before fresh ones, since
+// output is read in task order. Those that would rather avoid the share's node are taken only if
+// insist is set and there are no others.
+func (c *Core) take(share *Share, limit int64, insist bool) (Span, bool) {
+	job := share.job
+	var chosen, avoiding Waiting
+	looked := 0
+	job.due.Scan(func(_ int64, waiting Waiting) bool {
+		switch {
+		case waiting.Alone && len(share.Batches) > 0:
+			// Taking nothing lets the share run dry, and then it can have this task.
+			limit = 0
+		case waiting.Avoid != share.Node || c.view.Nodes() == 1:
+			chosen = waiting
+		case avoiding.Count == 0:
+			avoiding = waiting
+		}
+		looked++
+		return limit > 0 && chosen.Count == 0 && looked < lookAhead
+	})
+	switch {
+	case limit == 0:
+		return Span{}, false
+	case chosen.Count == 0 && job.Next < job.Total:
+		fresh := Span{First: job.Next, Count: min(limit, job.Total-job.Next)}
+		job.Next = fresh.End()
+		return fresh, true
+	case chosen.Count == 0 && insist:
+		chosen = avoiding
+	}
+	if chosen.Count == 0 {
+		return Span{}, false
+	}
+	if chosen.Alone {
+		limit = 1
+	}
+	return c.extract(job, chosen, chosen.First, chosen.First+limit), true
+}
