@@ -1,0 +1,133 @@
+package store
+
+import (
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
+	"github.com/skep/skep/internal/core"
+)
+
+// Extent is where some bulk bytes are: in Data, or else in a blob.
+type Extent struct {
+	Size  int64
+	Blob  string
+	Start int64
+	Data  []byte
+}
+
+// Page is the stored values of the listed items from First to Last.
+type Page struct {
+	First, Last int64
+	Extent
+}
+
+// Commit is one transaction: what the core changed, and what is stored beside that.
+type Commit struct {
+	*core.Changes
+	// Environments holds, by hash, those of the new jobs.
+	Environments map[string][]byte
+	// Items holds the pages of the new jobs, by job.
+	Items map[int64][]Page
+	// Extents says where the bytes of each of the core's chunks are.
+	Extents     map[*api.Chunk]Extent
+	Credentials []auth.Credential
+	// Purges are carried one step further.
+	Purges []*Purge
+}
+
+// Commit returns when everything is on disk. It does nothing if there is nothing to store.
+func (s *Store) Commit(commit *Commit) error {
+	if !commit.Durable() && len(commit.Credentials)+len(commit.Purges) == 0 {
+		return nil
+	}
+	return s.writer.transaction("BEGIN IMMEDIATE", func(c *conn) {
+		for _, credential := range commit.Credentials {
+			c.putCredential(credential)
+		}
+		for _, node := range commit.Nodes {
+			c.putNode(node)
+		}
+		for _, purge := range commit.Purges {
+			c.purge(purge) // before the environments, one of which it may delete
+		}
+		for hash, environment := range commit.Environments {
+			c.exec(`INSERT INTO environments VALUES (?, ?) ON CONFLICT DO NOTHING`, hash, environment)
+		}
+		for _, job := range commit.Jobs {
+			c.putJob(job)
+		}
+		for job, pages := range commit.Items {
+			for _, page := range pages {
+				c.exec(`INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)`, job, page.First, page.Last, page.Size, page.Blob, page.Start, page.Data)
+				c.useBlob(job, page.Blob)
+			}
+		}
+		for _, share := range commit.Shares {
+			c.putShare(share)
+		}
+		for _, change := range commit.Waiting {
+			c.putWaiting(change)
+		}
+		for _, tasks := range commit.Reopened {
+			c.exec(`UPDATE attempts SET state = ? WHERE job = ? AND position >= ? AND position < ? AND `+isFailed,
+				int64(api.State_STATE_WAITING), tasks.Job, tasks.First, tasks.First+tasks.Count)
+		}
+		for _, attempt := range commit.Attempts {
+			c.exec(`INSERT INTO attempts VALUES (?, ?, ?, ?, ?)
+				ON CONFLICT (job, position, number) DO UPDATE SET state = excluded.state, attempt = excluded.attempt`,
+				attempt.Job, attempt.Position, int64(attempt.GetNumber()), int64(attempt.State), c.wire(attempt.Attempt))
+		}
+		for _, chunk := range commit.Chunks {
+			c.putChunk(chunk, commit.Extents[chunk.Chunk])
+		}
+	})
+}
+
+// isFailed must be spelled as in the index that serves it.
+const isFailed = `state = 5`
+
+func (c *conn) putCredential(credential auth.Credential) {
+	c.exec(`INSERT INTO credentials VALUES (?, ?, ?, ?, ?) ON CONFLICT (hash) DO UPDATE SET uses = excluded.uses`,
+		credential.Hash, string(credential.Role), credential.Name, credential.ExpiresAt, credential.Uses)
+}
+
+func (c *conn) putNode(node *core.Node) {
+	if node.Gone {
+		c.exec(`DELETE FROM nodes WHERE name = ?`, node.Name)
+		c.exec(`DELETE FROM credentials WHERE role = ? AND name = ?`, string(auth.Node), node.Name)
+		return
+	}
+	c.exec(`INSERT INTO nodes VALUES (?, ?, ?, ?)
+		ON CONFLICT (name) DO UPDATE SET state = excluded.state, seen_at = excluded.seen_at, machine = excluded.machine`,
+		node.Name, int64(node.State), node.SeenAt, c.wire(node.Machine))
+}
+
+func (c *conn) putShare(share *core.Share) {
+	if share.Gone {
+		c.exec(`DELETE FROM shares WHERE job = ? AND id = ?`, share.JobID, share.ID)
+		return
+	}
+	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (job, id) DO UPDATE SET stopping = excluded.stopping, batches = excluded.batches`,
+		share.JobID, share.ID, share.Node, share.Needs.MilliCPUs, share.Needs.Memory, share.Stopping, c.json(share.Batches))
+}
+
+func (c *conn) putWaiting(change core.WaitingChange) {
+	if change.Waiting == nil {
+		c.exec(`DELETE FROM waiting WHERE job = ? AND last = ?`, change.Job, change.Last)
+		return
+	}
+	c.exec(`INSERT INTO waiting VALUES (?, ?, ?)`, change.Job, change.Last, c.json(change.Waiting))
+}
+
+func (c *conn) putChunk(chunk core.Chunk, extent Extent) {
+	c.exec(`INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
+		chunk.Job, chunk.Position, int64(chunk.Attempt), int64(chunk.GetStream()), chunk.GetOffset()+extent.Size,
+		extent.Size, extent.Blob, extent.Start, extent.Data)
+	c.useBlob(chunk.Job, extent.Blob)
+}
+
+func (c *conn) useBlob(job int64, name string) {
+	if name != "" {
+		c.exec(`INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING`, job, name)
+	}
+}

@@ -1,0 +1,119 @@
+package store
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+)
+
+func (c *conn) putJob(j *core.Job) {
+	changing := []any{
+		j.Next, j.Waiting, j.Running, j.Succeeded, j.Failed, int64(j.Halt), j.Reason, j.Removed,
+		j.StartedAt, j.EndedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey,
+	}
+	if j.StoredRevision < 0 {
+		fixed := []any{j.ID, j.User, j.Key, j.Environment, j.Total, j.ItemBytes, j.SubmittedAt}
+		c.exec(`INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			slices.Concat(fixed, changing, []any{c.wire(j.Spec)})...)
+	} else {
+		c.exec(`UPDATE jobs SET next = ?, waiting = ?, running = ?, succeeded = ?, failed = ?, halt = ?, reason = ?, removed = ?,
+			started_at = ?, ended_at = ?, run_time = ?, cpu_time = ?, peak_memory = ?, retry_key = ? WHERE id = ?`, append(changing, j.ID)...)
+		if j.StoredRevision != j.Revision {
+			c.exec(`UPDATE jobs SET spec = ? WHERE id = ?`, c.wire(j.Spec), j.ID)
+		}
+	}
+	j.StoredRevision = j.Revision
+}
+
+// jobs yields the jobs that the end of a query selects.
+func (c *conn) jobs(where string, args ...any) iter.Seq[*core.Job] {
+	return func(yield func(*core.Job) bool) {
+		var j core.Job
+		var spec []byte
+		for range c.query(`SELECT * FROM jobs `+where, args...).each(
+			&j.ID, &j.User, &j.Key, &j.Environment, &j.Total, &j.ItemBytes, &j.SubmittedAt,
+			&j.Next, &j.Waiting, &j.Running, &j.Succeeded, &j.Failed, (*int32)(&j.Halt), &j.Reason, &j.Removed,
+			&j.StartedAt, &j.EndedAt, &j.RunTime, &j.CPUTime, &j.PeakMemory, &j.RetryKey, &spec) {
+			j.Spec = unwire[api.JobSpec](c, spec)
+			if !yield(new(j)) {
+				return
+			}
+		}
+	}
+}
+
+// job returns a job that has not been removed, or fails with ErrNotFound.
+func (c *conn) job(id int64) *core.Job {
+	for job := range c.jobs(`WHERE id = ? AND NOT removed`, id) {
+		return job
+	}
+	c.ok(ErrNotFound)
+	return nil
+}
+
+// Job returns a job as it was last committed.
+func (s *Store) Job(ctx context.Context, id int64) (job *core.Job, err error) {
+	err = s.snapshot(ctx, func(c *conn) { job = c.job(id) })
+	return job, err
+}
+
+// WriterJob is Job for the writer, which must not wait for a reader.
+func (s *Store) WriterJob(id int64) (*core.Job, error) {
+	job := s.writer.job(id)
+	return job, s.writer.takeError()
+}
+
+// JobByKey returns the number of the job that was submitted with a key, or 0. It belongs to the writer.
+func (s *Store) JobByKey(user, key string) (id int64, err error) {
+	s.writer.query(`SELECT id FROM jobs WHERE request_key = ? AND request_key <> '' AND owner = ?`, key, user).first(&id)
+	return id, s.writer.takeError()
+}
+
+// pageRows bounds what one snapshot reads, so that none holds a reader, or the log, for long.
+const pageRows = 1024
+
+// recentJobs is how many ended jobs count as recent.
+const recentJobs = 20
+
+// Jobs returns a page of the jobs after a number, in order. Unless all is set, it leaves out all but the
+// last few of those that have ended.
+func (s *Store) Jobs(ctx context.Context, after int64, all bool) (jobs []*core.Job, err error) {
+	err = s.snapshot(ctx, func(c *conn) {
+		if all {
+			jobs = slices.Collect(c.jobs(`WHERE id > ? AND NOT removed ORDER BY id LIMIT ?`, after, pageRows))
+			return
+		}
+		jobs = slices.Collect(c.jobs(`WHERE id IN (
+				SELECT id FROM (SELECT id FROM jobs WHERE ended_at = 0 AND id > ? AND NOT removed ORDER BY id LIMIT ?) AS live
+				UNION ALL
+				SELECT id FROM (SELECT id FROM jobs WHERE ended_at > 0 AND NOT removed ORDER BY ended_at DESC LIMIT ?) AS recent
+			) AND id > ? ORDER BY id LIMIT ?`, after, pageRows, recentJobs, after, pageRows))
+	})
+	return jobs, err
+}
+
+// Environment returns the environment with a hash.
+func (s *Store) Environment(ctx context.Context, hash string) (environment *api.Environment, err error) {
+	err = s.snapshot(ctx, func(c *conn) {
+		var data []byte
+		if !c.query(`SELECT environment FROM environments WHERE hash = ?`, hash).first(&data) {
+			c.ok(ErrNotFound)
+		}
+		environment = unwire[api.Environment](c, data)
+	})
+	return environment, err
+}
+
+// ItemPage returns the page that holds a job's item at a position.
+func (s *Store) ItemPage(ctx context.Context, job, position int64) (page Page, err error) {
+	err = s.snapshot(ctx, func(c *conn) {
+		if !c.query(`SELECT first, last, size, blob, blob_start, data FROM items WHERE job = ? AND last >= ? ORDER BY last LIMIT 1`,
+			job, position).first(&page.First, &page.Last, &page.Size, &page.Blob, &page.Start, &page.Data) {
+			c.ok(ErrNotFound)
+		}
+	})
+	return page, err
+}

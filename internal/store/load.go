@@ -1,0 +1,88 @@
+package store
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
+	"github.com/skep/skep/internal/core"
+)
+
+// State is all that a server holds in memory.
+type State struct {
+	core.Stored
+	// ID tells this cluster from every other.
+	ID          string
+	Owner       string
+	Certificate []byte
+	Credentials []auth.Credential
+}
+
+// Load takes the next epoch and returns the live state. An empty store becomes a new cluster that belongs
+// to owner. It belongs to the writer.
+func (s *Store) Load(owner string) (*State, error) {
+	state := &State{}
+	return state, s.writer.transaction("BEGIN IMMEDIATE", func(c *conn) {
+		if c.exec(`UPDATE cluster SET epoch = epoch + 1`) == 0 {
+			certificate, err := auth.NewCertificate()
+			c.ok(err)
+			c.exec(`INSERT INTO cluster VALUES (?, 1, 0, ?, ?)`, rand.Text(), owner, certificate)
+		}
+		var purged int64
+		c.query(`SELECT id, epoch, purged_job, owner, certificate FROM cluster`).first(&state.ID, &state.Epoch, &purged, &state.Owner, &state.Certificate)
+		c.query(`SELECT coalesce(max(id), 0) FROM jobs`).first(&state.LastJob)
+		state.LastJob = max(state.LastJob, purged)
+
+		c.exec(`DELETE FROM credentials WHERE expires_at BETWEEN 1 AND ?`, time.Now().UnixNano())
+		var credential auth.Credential
+		for range c.query(`SELECT hash, role, name, expires_at, uses FROM credentials`).each(
+			&credential.Hash, &credential.Role, &credential.Name, &credential.ExpiresAt, &credential.Uses) {
+			state.Credentials = append(state.Credentials, credential)
+		}
+		state.Nodes = c.nodes()
+		state.Jobs = slices.Collect(c.jobs(`WHERE ended_at = 0 ORDER BY id`))
+		state.Shares = c.shares(``)
+		state.Waiting = c.waiting(``)
+	})
+}
+
+func (c *conn) nodes() (nodes []*core.Node) {
+	var name string
+	var state int32
+	var seenAt int64
+	var machine []byte
+	for range c.query(`SELECT name, state, seen_at, machine FROM nodes`).each(&name, &state, &seenAt, &machine) {
+		node := &core.Node{Name: name, State: api.NodeState(state), SeenAt: seenAt}
+		if len(machine) > 0 {
+			node.Machine = unwire[api.Machine](c, machine)
+		}
+		nodes = append(nodes, node)
+	}
+	return nodes
+}
+
+func (c *conn) shares(where string, args ...any) (shares []*core.Share) {
+	var s core.Share
+	var batches []byte
+	for range c.query(`SELECT job, id, node, milli_cpus, memory, stopping, batches FROM shares `+where, args...).each(
+		&s.JobID, &s.ID, &s.Node, &s.Needs.MilliCPUs, &s.Needs.Memory, &s.Stopping, &batches) {
+		share := new(s)
+		c.ok(json.Unmarshal(batches, &share.Batches))
+		shares = append(shares, share)
+	}
+	return shares
+}
+
+func (c *conn) waiting(where string, args ...any) (all []core.WaitingChange) {
+	var row core.WaitingChange
+	var tasks []byte
+	for range c.query(`SELECT job, last, tasks FROM waiting `+where, args...).each(&row.Job, &row.Last, &tasks) {
+		row.Waiting = &core.Waiting{}
+		c.ok(json.Unmarshal(tasks, row.Waiting))
+		all = append(all, row)
+	}
+	return all
+}

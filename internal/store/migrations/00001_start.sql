@@ -1,0 +1,136 @@
+-- Times are nanoseconds since 1970, and states are the numbers of the API's enums.
+
+-- +goose Up
+
+-- One row.
+CREATE TABLE cluster (
+    id          TEXT   NOT NULL,
+    epoch       BIGINT NOT NULL,
+    -- The highest number of any job that was purged, so that none is used twice.
+    purged_job  BIGINT NOT NULL,
+    owner       TEXT   NOT NULL,
+    -- The TLS certificate and its key, in PEM.
+    certificate BLOB   NOT NULL
+);
+
+CREATE TABLE credentials (
+    hash       TEXT   PRIMARY KEY,
+    role       TEXT   NOT NULL,
+    name       TEXT   NOT NULL,
+    expires_at BIGINT NOT NULL,
+    uses       BIGINT NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE nodes (
+    name    TEXT    PRIMARY KEY,
+    state   INTEGER NOT NULL,
+    seen_at BIGINT  NOT NULL,
+    -- skep.v1.Machine, or empty before the node's first hello.
+    machine BLOB
+) WITHOUT ROWID;
+
+CREATE TABLE environments (
+    hash        TEXT PRIMARY KEY,
+    -- skep.v1.Environment
+    environment BLOB
+);
+
+CREATE TABLE jobs (
+    id           INTEGER PRIMARY KEY,
+    owner        TEXT    NOT NULL,
+    request_key  TEXT    NOT NULL,
+    environment  TEXT    NOT NULL,
+    total        BIGINT  NOT NULL,
+    item_bytes   BIGINT  NOT NULL,
+    submitted_at BIGINT  NOT NULL,
+
+    next         BIGINT  NOT NULL,
+    waiting      BIGINT  NOT NULL,
+    running      BIGINT  NOT NULL,
+    succeeded    BIGINT  NOT NULL,
+    failed       BIGINT  NOT NULL,
+    halt         INTEGER NOT NULL,
+    reason       TEXT    NOT NULL,
+    removed      BOOLEAN NOT NULL,
+    started_at   BIGINT  NOT NULL,
+    ended_at     BIGINT  NOT NULL,
+    run_time     BIGINT  NOT NULL,
+    cpu_time     BIGINT  NOT NULL,
+    peak_memory  BIGINT  NOT NULL,
+    retry_key    TEXT    NOT NULL,
+
+    -- skep.v1.JobSpec
+    spec         BLOB    NOT NULL
+);
+CREATE UNIQUE INDEX jobs_by_key ON jobs (request_key, owner) WHERE request_key <> '';
+CREATE INDEX jobs_by_end ON jobs (ended_at);
+CREATE INDEX jobs_removed ON jobs (id) WHERE removed;
+
+-- Pages of listed items, each a skep.v1.Values. Here and in chunks, the bytes are either in data, or
+-- are size bytes of a blob from blob_start on.
+CREATE TABLE items (
+    job        BIGINT NOT NULL,
+    first      BIGINT NOT NULL,
+    last       BIGINT NOT NULL,
+    size       BIGINT NOT NULL,
+    blob       TEXT   NOT NULL,
+    blob_start BIGINT NOT NULL,
+    data       BLOB,
+    PRIMARY KEY (job, last)
+);
+
+-- Tasks that were handed out and came back. Those from jobs.next on wait without a row.
+CREATE TABLE waiting (
+    job   BIGINT NOT NULL,
+    last  BIGINT NOT NULL,
+    -- core.Waiting, in JSON
+    tasks TEXT   NOT NULL,
+    PRIMARY KEY (job, last)
+) WITHOUT ROWID;
+
+CREATE TABLE shares (
+    job        BIGINT  NOT NULL,
+    id         BIGINT  NOT NULL,
+    node       TEXT    NOT NULL,
+    milli_cpus BIGINT  NOT NULL,
+    memory     BIGINT  NOT NULL,
+    stopping   BOOLEAN NOT NULL,
+    -- A list of core.Batch, in JSON
+    batches    TEXT    NOT NULL,
+    PRIMARY KEY (job, id)
+) WITHOUT ROWID;
+
+-- A task that is neither waiting nor in a share has the state of its latest attempt, if that is
+-- succeeded or failed. Otherwise it was cancelled. No earlier attempt has either of those states.
+CREATE TABLE attempts (
+    job      BIGINT  NOT NULL,
+    position BIGINT  NOT NULL,
+    number   INTEGER NOT NULL,
+    state    INTEGER NOT NULL,
+    -- skep.v1.Attempt
+    attempt  BLOB    NOT NULL,
+    PRIMARY KEY (job, position, number DESC)
+) WITHOUT ROWID;
+CREATE INDEX attempts_failed ON attempts (job, position) WHERE state = 5;
+
+-- Output that did not fit in its attempt's row. stop is the offset in the stream after its last byte.
+CREATE TABLE chunks (
+    job        BIGINT  NOT NULL,
+    position   BIGINT  NOT NULL,
+    attempt    INTEGER NOT NULL,
+    stream     INTEGER NOT NULL,
+    stop       BIGINT  NOT NULL,
+    size       BIGINT  NOT NULL,
+    blob       TEXT    NOT NULL,
+    blob_start BIGINT  NOT NULL,
+    data       BLOB,
+    PRIMARY KEY (job, position, attempt, stream, stop)
+);
+
+-- Which jobs have bytes in which blobs. A blob with no row here can be deleted.
+CREATE TABLE blobs (
+    job  BIGINT NOT NULL,
+    name TEXT   NOT NULL,
+    PRIMARY KEY (job, name)
+) WITHOUT ROWID;
+CREATE INDEX blobs_by_name ON blobs (name);
