@@ -1,0 +1,84 @@
+package server
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/skep/skep/internal/home"
+)
+
+// listenTCP opens the address for TLS. Where the port is left to the server it takes the one that it had
+// last time, if it can, because tokens carry it.
+func (s *Server) listenTCP() (*net.TCPListener, error) {
+	host, port := "127.0.0.1", "0"
+	if listen := s.config.Listen; listen != "" {
+		var err error
+		if host, port, err = net.SplitHostPort(listen); err != nil {
+			return nil, fmt.Errorf("--listen %s: want HOST:PORT, or :PORT for every interface", listen)
+		}
+	}
+	portFile := filepath.Join(s.config.Home.ServerDir(), "port")
+	last, _ := os.ReadFile(portFile) // a new server has none
+	var listener net.Listener
+	var err error
+	if port == "0" && len(last) > 0 {
+		listener, _ = net.Listen("tcp", net.JoinHostPort(host, string(last)))
+	}
+	if listener == nil {
+		if listener, err = net.Listen("tcp", net.JoinHostPort(host, port)); err != nil {
+			return nil, err
+		}
+	}
+	tcp, _ := listener.(*net.TCPListener)
+	s.listening, _ = tcp.Addr().(*net.TCPAddr)
+	if port = strconv.Itoa(s.listening.Port); port != string(last) {
+		err = home.WriteFile(portFile, []byte(port))
+	}
+	return tcp, err
+}
+
+// maxAddresses keeps tokens short on a machine with many interfaces.
+const maxAddresses = 6
+
+// addresses lists where others may find the server. A wrong guess costs nothing but a moment, since the
+// certificate is pinned.
+func (s *Server) addresses() []string {
+	port := strconv.Itoa(s.listening.Port)
+	hosts := s.config.Advertise
+	if len(hosts) == 0 {
+		hosts = s.hosts()
+	}
+	addresses := make([]string, len(hosts))
+	for i, host := range hosts {
+		addresses[i] = host
+		if _, _, err := net.SplitHostPort(host); err != nil {
+			addresses[i] = net.JoinHostPort(strings.Trim(host, "[]"), port)
+		}
+	}
+	return addresses
+}
+
+func (s *Server) hosts() []string {
+	if !s.listening.IP.IsUnspecified() {
+		host, _, _ := net.SplitHostPort(s.config.Listen)
+		if host != "" && net.ParseIP(host) == nil {
+			return []string{s.listening.IP.String(), host}
+		}
+		return []string{s.listening.IP.String()}
+	}
+	var hosts []string
+	interfaces, _ := net.InterfaceAddrs() // without them, the name is still worth trying
+	for _, address := range interfaces {
+		if network, ok := address.(*net.IPNet); ok && network.IP.IsGlobalUnicast() && len(hosts) < maxAddresses-2 {
+			hosts = append(hosts, network.IP.String())
+		}
+	}
+	if name, err := os.Hostname(); err == nil {
+		hosts = append(hosts, name)
+	}
+	return append(hosts, "127.0.0.1")
+}

@@ -1,0 +1,118 @@
+package server
+
+import (
+	"context"
+	"log/slog"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/store"
+)
+
+// maxInline is how many bulk bytes of one request go into the store. More go into one blob, so that the
+// loop's commits stay short and no task makes a file.
+const maxInline = 128 << 10
+
+// pack finds a place for each part. If it wrote a blob it returns the name, which the caller must pass to
+// discard once it has committed or failed to.
+func (s *Server) pack(parts [][]byte) (extents []store.Extent, blob string, err error) {
+	var total int64
+	for _, part := range parts {
+		extents = append(extents, store.Extent{Size: int64(len(part)), Start: total, Data: part})
+		total += int64(len(part))
+	}
+	if total <= maxInline {
+		return extents, "", nil
+	}
+	blob, err = s.blobs.Put(parts)
+	for i := range extents {
+		extents[i].Blob, extents[i].Data = blob, nil
+	}
+	return extents, blob, err
+}
+
+func (s *Server) unpack(extent store.Extent) ([]byte, error) {
+	if extent.Blob == "" {
+		return extent.Data, nil
+	}
+	return s.blobs.Read(extent.Blob, extent.Start, extent.Size)
+}
+
+// discard deletes a blob if no job uses it. One that is missed is found at the next start.
+func (s *Server) discard(ctx context.Context, blob string) {
+	if blob == "" {
+		return
+	}
+	if used, err := s.store.BlobUsed(ctx, blob); err == nil && !used {
+		if err := s.blobs.Delete(blob); err != nil {
+			slog.Warn("cannot delete an unused blob", "error", err)
+		}
+	}
+}
+
+// pageBytes is the size of a page of items. A hand-out reads a whole page, so it is small.
+const pageBytes = 16 << 10
+
+// paginate splits listed values into pages, and finds a place for them as pack does.
+func (s *Server) paginate(values []string, width int) (pages []store.Page, blob string, err error) {
+	var parts [][]byte
+	for first, end, size := 0, 0, 0; end < len(values); {
+		for _, value := range values[end : end+width] {
+			size += len(value) + 2
+		}
+		if end += width; size < pageBytes && end < len(values) {
+			continue
+		}
+		part, err := proto.Marshal(&api.Values{Values: values[first:end]})
+		if err != nil {
+			return nil, "", err
+		}
+		parts, pages = append(parts, part), append(pages, store.Page{First: int64(first / width), Last: int64(end/width - 1)})
+		first, size = end, 0
+	}
+	extents, blob, err := s.pack(parts)
+	for i := range extents {
+		pages[i].Extent = extents[i]
+	}
+	return pages, blob, err
+}
+
+// itemReader reads listed values, and keeps the last page since the next read is usually from it.
+type itemReader struct {
+	server *Server
+	job    int64
+	first  int64
+	values []string
+}
+
+// read returns the values of count tasks. The caller must not change them.
+func (r *itemReader) read(ctx context.Context, job int64, width, first, count int64) ([]string, error) {
+	var values []string
+	for end := first + count; first < end; {
+		if r.job != job || first < r.first || (first-r.first)*width >= int64(len(r.values)) {
+			if err := r.turnTo(ctx, job, first); err != nil {
+				return nil, err
+			}
+		}
+		part := r.values[(first-r.first)*width : min((end-r.first)*width, int64(len(r.values)))]
+		values = append(values, part...)
+		first += int64(len(part)) / width
+	}
+	return values, nil
+}
+
+func (r *itemReader) turnTo(ctx context.Context, job, position int64) error {
+	page, err := r.server.store.ItemPage(ctx, job, position)
+	if err != nil {
+		return err
+	}
+	data, err := r.server.unpack(page.Extent)
+	if err != nil {
+		return err
+	}
+	var decoded api.Values
+	err = proto.Unmarshal(data, &decoded)
+	r.job, r.first, r.values = job, page.First, decoded.GetValues()
+	return err
+}

@@ -1,0 +1,114 @@
+package server
+
+import (
+	"context"
+	"fmt"
+
+	"connectrpc.com/connect"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/store"
+)
+
+// withJob runs act on a job in the loop.
+func (s *Server) withJob(ctx context.Context, id int64, act func(*core.Core, *core.Job) error) error {
+	return s.loop.do(ctx, func(step *step) error {
+		job, err := step.job(id)
+		if err != nil {
+			return err
+		}
+		return act(step.core, job)
+	})
+}
+
+// Cancel ends a job or one of its tasks.
+func (s *Server) Cancel(ctx context.Context, request *api.CancelRequest) (*api.Job, error) {
+	chosen, err := s.choose(ctx, request.GetJob(), request.Index)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error {
+		if request.Index == nil {
+			c.Cancel(job)
+		} else {
+			c.CancelTask(job, chosen.From)
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	return s.GetJob(ctx, &api.GetJobRequest{Job: request.GetJob()})
+}
+
+// Set edits a live job.
+func (s *Server) Set(ctx context.Context, request *api.SetRequest) (*api.Job, error) {
+	if err := s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error { return c.Set(job, request.GetEdit()) }); err != nil {
+		return nil, err
+	}
+	return s.GetJob(ctx, &api.GetJobRequest{Job: request.GetJob()})
+}
+
+// Remove cancels a job and deletes all that is stored of it.
+func (s *Server) Remove(ctx context.Context, request *api.GetJobRequest) (*api.RemoveResponse, error) {
+	return &api.RemoveResponse{}, s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error {
+		c.Remove(job)
+		return nil
+	})
+}
+
+// Why says what a job waits for.
+func (s *Server) Why(ctx context.Context, request *api.GetJobRequest) (*api.WhyResponse, error) {
+	response := &api.WhyResponse{}
+	if err := s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error {
+		response.Reasons, response.State = c.Why(job), job.State()
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	return response, nil
+}
+
+// Retry runs failed and cancelled tasks again.
+func (s *Server) Retry(ctx context.Context, request *api.RetryRequest) (*api.RetryResponse, error) {
+	if err := checkKey(request.GetKey()); err != nil {
+		return nil, invalid(err)
+	}
+	// The tasks of a job that was just cancelled cannot start again before they have ended.
+	if err := s.await(ctx, request.GetJob(), func(job *core.Job) (bool, error) { return job.EndedAt != 0 || job.State().Live(), nil }); err != nil {
+		return nil, err
+	}
+	s.retrying.Lock()
+	defer s.retrying.Unlock()
+	chosen, err := s.choose(ctx, request.GetJob(), request.Index)
+	if err != nil {
+		return nil, err
+	}
+	if request.GetKey() != "" && chosen.job.RetryKey == request.GetKey() {
+		return &api.RetryResponse{}, nil
+	}
+	retry := core.Retry{Key: request.GetKey(), Edit: request.GetEdit()}
+	response := &api.RetryResponse{}
+	if chosen.job.Cancelled() == 0 {
+		chosen.State = api.State_STATE_FAILED // which has an index
+	}
+	if err := s.eachPage(ctx, chosen.TaskQuery, func(runs []store.Run) error {
+		for _, run := range runs {
+			if !run.Live && run.State != api.State_STATE_SUCCEEDED {
+				retry.Add(run.First, run.Count, run.Attempt.GetNumber(), run.State)
+				response.Tasks += run.Count
+			}
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	if response.Tasks == 0 {
+		if len(request.GetEdit().GetFields()) > 0 {
+			return nil, connect.NewError(connect.CodeFailedPrecondition,
+				fmt.Errorf("job %d has nothing to retry, so nothing was changed; `skep set` changes a live job", request.GetJob()))
+		}
+		return response, nil
+	}
+	return response, s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error { return c.Retry(job, retry) })
+}

@@ -1,0 +1,167 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+)
+
+// link is the server's end of one agent's stream. Mail is delivered in order or the stream ends, so the
+// agent never sees an order without all that went before it.
+type link struct {
+	node   string
+	outbox chan core.Mail
+	// ctx ends when the link is closed.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	// These belong to the goroutine that sends.
+	items           itemReader
+	environmentHash string
+	environment     *api.Environment
+}
+
+// outboxSize is how far an agent may fall behind before its stream is closed and it must say hello again.
+const outboxSize = 256
+
+var errReplaced = connect.NewError(connect.CodeUnavailable, errors.New("the server has closed this stream"))
+
+func (l *link) close() { l.cancel(errReplaced) }
+
+// post never blocks, since the loop calls it.
+func (l *link) post(mail core.Mail) {
+	if l.ctx.Err() != nil {
+		return
+	}
+	select {
+	case l.outbox <- mail:
+	default:
+		l.close()
+	}
+}
+
+// Attach serves an agent's stream.
+func (s *Server) Attach(ctx context.Context, stream *connect.BidiStream[api.Report, api.Orders]) error {
+	l := &link{node: caller(ctx).Name, outbox: make(chan core.Mail, outboxSize), items: itemReader{server: s}}
+	l.ctx, l.cancel = context.WithCancelCause(ctx)
+	defer l.close()
+	go func() {
+		l.cancel(s.receive(l, stream))
+		// This comes after the link's last report, so it cannot be undone by one.
+		_ = s.loop.do(context.WithoutCancel(ctx), func(step *step) error {
+			if step.links[l.node] == l {
+				delete(step.links, l.node)
+				step.core.Detach(l.node)
+			}
+			return nil
+		}) // a failed commit detaches every node
+	}()
+	for {
+		select {
+		case <-l.ctx.Done():
+			return context.Cause(l.ctx)
+		case mail := <-l.outbox:
+			if err := s.send(l, stream, mail); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (s *Server) receive(l *link, stream *connect.BidiStream[api.Report, api.Orders]) error {
+	for {
+		report, err := stream.Receive()
+		if err == nil {
+			err = s.report(l, report)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *Server) report(l *link, report *api.Report) error {
+	var chunks []*api.Chunk
+	var parts [][]byte
+	for _, event := range report.GetEvents() {
+		if chunk := event.GetChunk(); chunk != nil {
+			chunks, parts = append(chunks, chunk), append(parts, chunk.GetData())
+		}
+	}
+	extents, blob, err := s.pack(parts)
+	if err != nil {
+		slog.Error("cannot store output", "node", l.node, "error", err)
+		return fmt.Errorf("the server cannot store output: %w", err)
+	}
+	defer s.discard(l.ctx, blob)
+	return s.loop.do(l.ctx, func(step *step) error {
+		current := step.links[l.node]
+		if l.ctx.Err() != nil || current != l && report.GetHello() == nil {
+			return errReplaced
+		}
+		if _, valid := s.keyring.Find(caller(l.ctx).Hash); !valid {
+			return errReplaced // it was revoked after the stream was opened
+		}
+		if err := step.core.Report(l.node, report); err != nil {
+			return err
+		}
+		if current != l {
+			if current != nil {
+				current.close()
+			}
+			step.links[l.node] = l
+		}
+		for i, chunk := range chunks {
+			put(&step.commit.Extents, chunk, extents[i])
+		}
+		return nil
+	})
+}
+
+// messageBytes is the size beyond which mail is split over several messages.
+const messageBytes = 4 << 20
+
+// send completes mail with what the core does not hold, and sends it.
+func (s *Server) send(l *link, stream *connect.BidiStream[api.Report, api.Orders], mail core.Mail) error {
+	all := mail.Orders.GetOrders()
+	first, size := 0, 0
+	for i, order := range all {
+		if err := s.complete(l, order, mail.Jobs[i]); err != nil {
+			slog.Error("cannot read a job's items or environment", "job", mail.Jobs[i].ID, "error", err)
+			return err
+		}
+		if size += proto.Size(order); size > messageBytes {
+			// Only the last message has the sequence, since it vouches for everything before it.
+			if err := stream.Send(&api.Orders{Epoch: mail.Orders.GetEpoch(), Terms: mail.Orders.GetTerms(), Orders: all[first : i+1]}); err != nil {
+				return err
+			}
+			first, size = i+1, 0
+		}
+	}
+	mail.Orders.Orders = all[first:]
+	return stream.Send(mail.Orders)
+}
+
+func (s *Server) complete(l *link, order *api.Order, job core.JobRef) (err error) {
+	if open := order.GetOpen(); open != nil {
+		if l.environmentHash != job.Environment {
+			if l.environment, err = s.store.Environment(l.ctx, job.Environment); err != nil {
+				return err
+			}
+			l.environmentHash = job.Environment
+		}
+		open.Environment = l.environment
+	}
+	if batch := order.GetBatch(); batch != nil && job.List != nil {
+		width := max(int64(len(job.List.GetColumns())), 1)
+		batch.Values, err = l.items.read(l.ctx, job.ID, width, batch.GetTasks().GetFirst(), batch.GetTasks().GetCount())
+	}
+	return err
+}

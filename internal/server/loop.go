@@ -1,0 +1,185 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/skep/skep/internal/auth"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/store"
+)
+
+// maxGroup bounds the requests in one commit. Those that arrive during a commit share the next, so the
+// busier the server is, the less each pays for its sync.
+const maxGroup = 1024
+
+// loop owns the core, the store's writer and the links. Nothing else touches them.
+type loop struct {
+	server   *Server
+	requests chan *request
+	stopped  chan struct{}
+
+	// core is nil after a failed commit, until the store can be loaded again.
+	core  *core.Core
+	links map[string]*link
+}
+
+type request struct {
+	apply func(*step) error
+	err   error
+	done  chan struct{}
+}
+
+// step is what a request may do in the loop. All requests of a group share one.
+type step struct {
+	*loop
+	commit store.Commit
+	// submitted holds the keys of this group's new jobs, which the store has yet to see.
+	submitted map[[2]string]int64
+}
+
+func newLoop(server *Server) *loop {
+	return &loop{server: server, requests: make(chan *request, maxGroup), stopped: make(chan struct{}), links: map[string]*link{}}
+}
+
+// do runs apply in the loop, and returns once its effects are on disk. apply must not block.
+func (l *loop) do(ctx context.Context, apply func(*step) error) error {
+	r := &request{apply: apply, done: make(chan struct{})}
+	select {
+	case l.requests <- r:
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-l.stopped:
+		return errStopping
+	}
+	select {
+	case <-r.done:
+		return r.err
+	case <-l.stopped:
+		return errStopping
+	}
+}
+
+var errStopping = connect.NewError(connect.CodeUnavailable, errors.New("the server is stopping"))
+
+func (l *loop) load() (*store.State, error) {
+	state, err := l.server.store.Load(ownerName())
+	if err != nil {
+		return nil, err
+	}
+	l.core = core.New(l.server.coreConfig(), state.Stored, time.Now().UnixNano())
+	l.server.keyring.Reset(state.Credentials)
+	state.Stored = core.Stored{} // or it would keep every job in memory
+	return state, nil
+}
+
+func (l *loop) run(ctx context.Context) {
+	defer close(l.stopped)
+	timer := time.NewTimer(0)
+	group := make([]*request, 0, maxGroup)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-timer.C:
+		case first := <-l.requests:
+			group = append(group, first)
+		}
+		for len(group) < maxGroup && len(l.requests) > 0 {
+			group = append(group, <-l.requests)
+		}
+		err := l.turn(group)
+		for _, r := range group {
+			if err != nil {
+				r.err = connect.NewError(connect.CodeInternal, fmt.Errorf("the server cannot write to its store: %w", err))
+			}
+			close(r.done)
+		}
+		clear(group)
+		group = group[:0]
+		if l.core == nil {
+			timer.Reset(time.Second)
+		} else {
+			timer.Reset(time.Until(time.Unix(0, l.core.NextWake())))
+		}
+	}
+}
+
+// turn applies a group of requests, commits, and only then lets anyone know.
+func (l *loop) turn(group []*request) error {
+	if l.core == nil {
+		if _, err := l.load(); err != nil {
+			return err
+		}
+		slog.Info("the store works again")
+	}
+	l.core.Advance(time.Now().UnixNano())
+	s := &step{loop: l}
+	for _, r := range group {
+		r.err = apiError(r.apply(s))
+	}
+	s.commit.Changes = l.core.Settle()
+	if err := l.server.store.Commit(&s.commit); err != nil {
+		// Memory is now ahead of the disk, so it is thrown away, along with all that nodes were told of it.
+		slog.Error("a commit failed; reloading from the store", "error", err)
+		l.core = nil
+		for name, link := range l.links {
+			link.close()
+			delete(l.links, name)
+		}
+		return err
+	}
+	l.publish(s.commit.Changes)
+	return nil
+}
+
+func (l *loop) publish(changes *core.Changes) {
+	for _, mail := range changes.Mail {
+		if link := l.links[mail.Node]; link != nil {
+			link.post(mail)
+		}
+	}
+	l.server.watch.wake(changes.Jobs)
+	for _, job := range changes.Jobs {
+		if job.Removed && job.EndedAt != 0 {
+			select {
+			case l.server.purgeable <- struct{}{}:
+			default:
+			}
+		}
+	}
+	for _, node := range changes.Nodes {
+		slog.Info("node changed", "node", node.Name, "state", node.State.Word())
+	}
+}
+
+// job returns a job for the core to act on, whether it is live or has ended.
+func (s *step) job(id int64) (*core.Job, error) {
+	job := s.core.Job(id)
+	if job == nil {
+		job, err := s.server.store.WriterJob(id)
+		return job, jobError(id, err)
+	}
+	if job.Removed {
+		return nil, jobError(id, store.ErrNotFound)
+	}
+	return job, nil
+}
+
+func (s *step) putCredential(credential auth.Credential) {
+	s.commit.Credentials = append(s.commit.Credentials, credential)
+	s.server.keyring.Put(credential)
+}
+
+// put sets an entry of a map that most steps never need.
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}

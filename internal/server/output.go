@@ -1,0 +1,184 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/store"
+)
+
+// ReadOutput sends output in task order, from the store alone, so it can be resumed from any cursor.
+func (s *Server) ReadOutput(ctx context.Context, request *api.ReadOutputRequest, stream *connect.ServerStream[api.ReadOutputResponse]) error {
+	changed, remove := s.watch.add(request.GetJob())
+	defer remove()
+	chosen, err := s.choose(ctx, request.GetJob(), request.Index)
+	if err != nil {
+		return err
+	}
+	cursor := request.GetCursor()
+	o := &outputReader{
+		server: s, request: request, stream: stream, choice: chosen,
+		position: max(cursor.GetPosition(), chosen.From), attempt: cursor.GetAttempt(),
+		offsets: [2]int64{cursor.GetStdout(), cursor.GetStderr()},
+	}
+	if request.GetAttempt() != 0 {
+		return o.readEarlier(ctx)
+	}
+	chosen.UntilLive = request.GetFollow()
+	for {
+		chosen.From = o.position
+		page, err := s.store.Tasks(ctx, chosen.TaskQuery)
+		if err != nil {
+			return jobError(chosen.Job, err)
+		}
+		held, err := o.readRuns(ctx, page.Runs)
+		switch {
+		case err != nil:
+			return err
+		case o.position >= chosen.To:
+			return o.flush(page.Job.Status())
+		}
+		if err := o.flush(nil); err != nil {
+			return err
+		}
+		if held {
+			if err := changed.wait(ctx); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// outputReader is one call of ReadOutput.
+type outputReader struct {
+	server  *Server
+	request *api.ReadOutputRequest
+	stream  *connect.ServerStream[api.ReadOutputResponse]
+	*choice
+
+	// position, attempt and offsets are the cursor after the pieces so far.
+	position int64
+	attempt  int32
+	offsets  [2]int64
+	pieces   []*api.Piece
+	size     int
+}
+
+// readRuns reads tasks in turn. It says whether it was held up by one that it must wait for.
+func (o *outputReader) readRuns(ctx context.Context, runs []store.Run) (held bool, err error) {
+	for _, run := range runs {
+		held := run.Live && o.request.GetFollow()
+		if run.Attempt != nil && (!held || o.request.GetLive()) {
+			if err := o.readAttempt(ctx, run.Attempt, !held); err != nil {
+				return false, err
+			}
+		}
+		if held {
+			return true, nil
+		}
+		o.position, o.attempt, o.offsets = run.First+run.Count, 0, [2]int64{}
+	}
+	return false, nil
+}
+
+func (o *outputReader) readEarlier(ctx context.Context) error {
+	if o.To-o.From != 1 {
+		return invalid(errors.New("an attempt belongs to one task; name it as JOB.INDEX"))
+	}
+	attempts, err := o.server.store.Attempts(ctx, o.Job, o.From)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(attempts, func(a *api.Attempt) bool { return a.GetNumber() == o.request.GetAttempt() })
+	if i < 0 {
+		return notFound("task %d.%d has no attempt %d that has ended", o.Job, o.tasks.Index(o.From), o.request.GetAttempt())
+	}
+	if err := o.readAttempt(ctx, attempts[i], true); err != nil {
+		return err
+	}
+	return o.flush(o.job.Status())
+}
+
+// readAttempt reads what an attempt of the task at the cursor has beyond it. last is set if the cursor
+// then moves on.
+func (o *outputReader) readAttempt(ctx context.Context, attempt *api.Attempt, last bool) error {
+	index := o.tasks.Index(o.position)
+	if o.attempt != attempt.GetNumber() {
+		for i, stream := range api.Streams {
+			if o.offsets[i] > 0 {
+				o.pieces = append(o.pieces, &api.Piece{Index: index, Stream: stream, Replaced: true})
+			}
+		}
+		o.attempt, o.offsets = attempt.GetNumber(), [2]int64{}
+	}
+	for i, stream := range api.Streams {
+		if wanted := o.request.GetStream(); wanted != api.Stream_STREAM_UNSPECIFIED && wanted != stream {
+			continue
+		}
+		if err := o.readStream(ctx, attempt, stream, &o.offsets[i]); err != nil {
+			return err
+		}
+		if cut := attempt.Output(stream).GetCut(); last && cut > 0 {
+			o.pieces = append(o.pieces, &api.Piece{Index: index, Stream: stream, Cut: cut})
+		}
+	}
+	return nil
+}
+
+func (o *outputReader) readStream(ctx context.Context, attempt *api.Attempt, stream api.Stream, offset *int64) error {
+	output := attempt.Output(stream)
+	if last := o.request.GetLast(); last > 0 {
+		*offset = max(*offset, output.GetSize()-last)
+	}
+	// add takes the part beyond the cursor of bytes that end at stop.
+	add := func(data []byte, stop int64) error {
+		if stop <= *offset {
+			return nil
+		}
+		data = data[max(int64(len(data))-(stop-*offset), 0):]
+		o.pieces = append(o.pieces, &api.Piece{Index: o.tasks.Index(o.position), Stream: stream, Data: data})
+		*offset, o.size = stop, o.size+len(data)
+		if o.size >= 1<<20 {
+			return o.flush(nil)
+		}
+		return nil
+	}
+	// An attempt that is running or was lost has no final size, and may have any number of chunks.
+	open := attempt.GetOutcome() == api.Outcome_OUTCOME_UNSPECIFIED || attempt.GetOutcome() == api.Outcome_OUTCOME_LOST
+	for open || *offset < output.GetSize()-int64(len(output.GetTail())) {
+		chunks, err := o.server.store.Chunks(ctx, o.Job, o.position, attempt.GetNumber(), stream, *offset)
+		if err != nil {
+			return err
+		}
+		if len(chunks) == 0 && !open {
+			return connect.NewError(connect.CodeDataLoss, errors.New("some of the output is gone from the store; was the job removed?"))
+		} else if len(chunks) == 0 {
+			break
+		}
+		for _, chunk := range chunks {
+			data, err := o.server.unpack(chunk.Extent)
+			if err == nil {
+				err = add(data, chunk.Stop)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return add(output.GetTail(), output.GetSize())
+}
+
+// flush sends the pieces so far. The last message, and only that, has the job.
+func (o *outputReader) flush(job *api.Job) error {
+	if len(o.pieces) == 0 && job == nil {
+		return nil
+	}
+	cursor := &api.Cursor{Position: o.position, Attempt: o.attempt, Stdout: o.offsets[0], Stderr: o.offsets[1]}
+	message := &api.ReadOutputResponse{Pieces: o.pieces, Cursor: cursor, Job: job}
+	o.pieces, o.size = nil, 0
+	return o.stream.Send(message)
+}

@@ -1,0 +1,182 @@
+// Package server drives the core. One goroutine, the loop, applies events and commits their effects; the
+// handlers check requests, keep bulk bytes and history away from the loop, and wait for its commits.
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
+	"github.com/skep/skep/internal/blob"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/home"
+	"github.com/skep/skep/internal/store"
+)
+
+// DefaultNodeTimeout outlasts an agent's restart and a hiccup of the network.
+const DefaultNodeTimeout = 30 * time.Second
+
+// Config says how to run a server. All but Home have defaults.
+type Config struct {
+	Home home.Home
+	// Listen is the address for TLS. By default only this machine can reach it.
+	Listen string
+	// Advertise replaces the addresses that tokens carry.
+	Advertise []string
+	// Store and Blobs are paths, or sqlite: and file: URLs.
+	Store, Blobs string
+	NodeTimeout  time.Duration
+}
+
+// Server is a running server.
+type Server struct {
+	config  Config
+	store   *store.Store
+	blobs   *blob.Folder
+	keyring auth.Keyring
+	loop    *loop
+	watch   watchers
+	// purgeable is signalled when a removed job has ended.
+	purgeable chan struct{}
+	// retrying is held from reading which tasks failed until they are committed as waiting.
+	retrying sync.Mutex
+
+	listening   *net.TCPAddr
+	fingerprint []byte
+}
+
+// Run serves until ctx ends. It calls ready, with the TLS address, once requests are answered.
+func Run(ctx context.Context, config Config, ready func(address string)) (err error) {
+	config.NodeTimeout = cmp.Or(config.NodeTimeout, DefaultNodeTimeout)
+	dir := config.Home.ServerDir()
+	storePath, err := localPath(config.Store, "sqlite", filepath.Join(dir, "skep.db"))
+	if err != nil {
+		return fmt.Errorf("--store: %w", err)
+	}
+	// Blobs are part of the store's data, so they follow it.
+	blobPath, err := localPath(config.Blobs, "file", storePath+".blobs")
+	if err != nil {
+		return fmt.Errorf("--blobs: %w", err)
+	}
+	lock, err := home.Lock(dir, time.Second)
+	if err != nil {
+		return fmt.Errorf("the server of %s: %w", config.Home.Dir, err)
+	}
+	defer lock.Close()
+
+	s := &Server{config: config, purgeable: make(chan struct{}, 1)}
+	if s.store, err = store.Open(storePath); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.store.Close()) }()
+	s.loop = newLoop(s)
+	state, err := s.loop.load()
+	if err != nil {
+		return fmt.Errorf("the store %s: %w", storePath, err)
+	}
+	// Each cluster has a folder of its own, or one would delete another's blobs as unused.
+	if s.blobs, err = blob.Open(filepath.Join(blobPath, state.ID)); err != nil {
+		return err
+	}
+	return s.serve(ctx, state, ready)
+}
+
+// localPath reads a path that may be written as a URL with the given scheme.
+func localPath(location, scheme, fallback string) (string, error) {
+	path := strings.TrimPrefix(strings.TrimPrefix(location, scheme+"://"), scheme+":")
+	if other, _, ok := strings.Cut(path, "://"); ok {
+		return "", fmt.Errorf("%s:// is not supported; give a path, or %s:///PATH", other, scheme)
+	}
+	return filepath.Abs(cmp.Or(path, fallback))
+}
+
+func (s *Server) serve(ctx context.Context, state *store.State, ready func(string)) error {
+	tlsConfig, fingerprint, err := auth.ServerTLS(state.Certificate)
+	if err != nil {
+		return err
+	}
+	s.fingerprint = fingerprint
+	remote, err := s.listenTCP()
+	if err != nil {
+		return err
+	}
+	defer remote.Close()
+	// Whatever is there before the first request was written by an earlier server.
+	earlierBlobs, err := s.blobs.List()
+	if err != nil {
+		return err
+	}
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer cancel(nil)
+	workers.Go(func() { s.loop.run(ctx) })
+	workers.Go(func() { s.purge(ctx, earlierBlobs) })
+	if err := s.admitOwner(ctx, state.Owner); err != nil {
+		return err
+	}
+	local, err := home.Listen(s.config.Home.Socket())
+	if err != nil {
+		return err
+	}
+	web := s.httpServer()
+	defer web.Close()
+	for _, listener := range []net.Listener{local, tls.NewListener(remote, tlsConfig)} {
+		workers.Go(func() { cancel(web.Serve(listener)) })
+	}
+	ready(s.listening.String())
+	<-ctx.Done()
+	if err, ok := errors.AsType[*net.OpError](context.Cause(ctx)); ok {
+		return err
+	}
+	return nil
+}
+
+func (s *Server) httpServer() *http.Server {
+	// Compression costs more than it saves on the networks that clusters have.
+	options := connect.WithHandlerOptions(connect.WithCompression("gzip", nil, nil), connect.WithReadMaxBytes(api.MaxRequest))
+	mux := http.NewServeMux()
+	mux.Handle(api.NewJobServiceHandler(s, options))
+	mux.Handle(api.NewClusterServiceHandler(s, options))
+	mux.Handle(api.NewNodeServiceHandler(s, options))
+	protocols := &http.Protocols{}
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(true)
+	protocols.SetUnencryptedHTTP2(true)
+	return &http.Server{
+		Handler:           s.authenticate(mux),
+		Protocols:         protocols,
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		// A stream to a dead node is closed even while a write to it is blocked.
+		HTTP2:    &http.HTTP2Config{SendPingTimeout: s.config.NodeTimeout, PingTimeout: s.config.NodeTimeout},
+		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
+	}
+}
+
+// coreConfig is the part of the configuration that the core takes.
+func (s *Server) coreConfig() core.Config { return core.Config{NodeTimeout: s.config.NodeTimeout} }
+
+// ownerName is the name that a new cluster gives its owner.
+func ownerName() string {
+	if current, err := user.Current(); err == nil {
+		return current.Username
+	}
+	return cmp.Or(os.Getenv("USER"), "owner")
+}

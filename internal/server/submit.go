@@ -1,0 +1,80 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/spec"
+)
+
+const maxKeyBytes = 200
+
+// Submit accepts a job whole, or not at all.
+func (s *Server) Submit(ctx context.Context, request *api.SubmitRequest) (*api.SubmitResponse, error) {
+	job := &core.Job{User: caller(ctx).Name, Key: request.GetKey(), Spec: request.GetSpec()}
+	command, err := spec.Validate(job.Spec)
+	if err == nil {
+		job.Total = command.Total
+		job.ItemBytes, err = spec.ValidateValues(command.Tasks, request.GetValues())
+	}
+	if err := errors.Join(err, spec.ValidateEnvironment(request.GetEnvironment()), checkKey(job.Key)); err != nil {
+		return nil, invalid(err)
+	}
+	environment, err := proto.Marshal(request.GetEnvironment())
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.Sum256(environment)
+	job.Environment = hex.EncodeToString(sum[:])
+	pages, blob, err := s.paginate(request.GetValues(), command.Width)
+	if err != nil {
+		return nil, fmt.Errorf("the server cannot store the items: %w", err)
+	}
+	defer s.discard(ctx, blob)
+
+	var id int64
+	err = s.loop.do(ctx, func(step *step) (err error) {
+		if id, err = step.submittedAs(job.User, job.Key); id != 0 || err != nil {
+			return err
+		}
+		if err := step.core.Submit(job); err != nil {
+			return err
+		}
+		id = job.ID
+		put(&step.submitted, [2]string{job.User, job.Key}, id)
+		put(&step.commit.Environments, job.Environment, environment)
+		if len(pages) > 0 {
+			put(&step.commit.Items, id, pages)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &api.SubmitResponse{Job: id}, nil
+}
+
+func checkKey(key string) error {
+	if len(key) > maxKeyBytes {
+		return fmt.Errorf("a key may take at most %d bytes", maxKeyBytes)
+	}
+	return nil
+}
+
+// submittedAs returns the job that a key has already made, or 0.
+func (s *step) submittedAs(user, key string) (int64, error) {
+	if key == "" {
+		return 0, nil
+	}
+	if id, ok := s.submitted[[2]string{user, key}]; ok {
+		return id, nil
+	}
+	return s.server.store.JobByKey(user, key)
+}
