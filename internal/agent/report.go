@@ -1,0 +1,92 @@
+package agent
+
+import (
+	"log/slog"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/spool"
+)
+
+const (
+	// maxUnstored is how many reports may be on their way. Events wait in the spools meanwhile, and so
+	// reports grow as the server gets busier.
+	maxUnstored = 3
+	reportBytes = 4 << 20
+)
+
+// receipt says how far one report went in each spool.
+type receipt struct {
+	number int64
+	marks  []mark
+}
+
+type mark struct {
+	runner *runner
+	offset int64
+	// ended is set if the report said that the runner's share has ended.
+	ended bool
+}
+
+// report sends what the spools hold, as far as the server keeps up.
+func (a *agent) report() {
+	for a.stream != nil && len(a.stream.unstored) < maxUnstored {
+		var events []*api.Event
+		var marks []mark
+		var size int64
+		// A map is walked from a random place, so no spool is always left for last.
+		for r := range a.runners {
+			from := r.sent
+			if some := r.unsent(); len(some) > 0 {
+				events, marks = append(events, some...), append(marks, mark{r, r.sent, r.endSent})
+			}
+			if size += r.sent - from; size >= reportBytes {
+				break
+			}
+		}
+		if len(events) == 0 {
+			return
+		}
+		s := a.stream
+		s.number++
+		s.unstored = append(s.unstored, receipt{s.number, marks})
+		a.send(&api.Report{Events: events, Number: s.number})
+	}
+}
+
+// unsent returns the runner's next events, and counts them as sent.
+func (r *runner) unsent() (events []*api.Event) {
+	if r.sent < r.written {
+		var err error
+		if events, r.sent, err = spool.Read(r.spool, r.sent, r.written); len(events) == 0 {
+			// Only a dead runner leaves a torn event. If a live one's cannot be read, it is of no more use.
+			if !r.dead {
+				slog.Error("cannot read a spool", "runner", r.id, "error", err)
+				r.disconnect()
+			}
+			r.written = r.sent
+		}
+	}
+	for _, event := range events {
+		if result := event.GetResult(); result != nil && r.sampled.Contains(event.GetTasks().GetBatch(), event.GetTasks().GetFirst()) {
+			result.PeakMemory = max(result.PeakMemory, r.peak)
+		}
+	}
+	if r.gone && r.sent == r.written && !r.endSent {
+		r.endSent = true
+		events = append(append(events, r.refused...), &api.Event{Share: r.holding.GetShare(), Kind: &api.Event_Ended{Ended: "its runner died"}})
+	}
+	return events
+}
+
+// acknowledge notes that the server has stored the reports up to a number.
+func (a *agent) acknowledge(number int64) {
+	s := a.stream
+	for ; len(s.unstored) > 0 && s.unstored[0].number <= number; s.unstored = s.unstored[1:] {
+		for _, m := range s.unstored[0].marks {
+			m.runner.stored = m.offset
+			if m.ended {
+				a.forget(m.runner)
+			}
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package agent
+
+import (
+	"bufio"
+	"cmp"
+	"net"
+	"os"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/process"
+	"github.com/skep/skep/internal/spec"
+)
+
+// runner is the agent's handle on a runner process. The handle outlasts the process until the server has
+// stored all that it left.
+type runner struct {
+	id    string
+	spool *os.File
+	conn  net.Conn
+	// outbox is closed and nil once the connection is.
+	outbox chan *api.Instruction
+	pid    int
+
+	// holding is nil while it is idle, since idleSince.
+	holding   *api.Holding
+	idleSince time.Time
+	grace     time.Duration
+	// orders wait for the next flush.
+	orders []*api.Order
+
+	// These are offsets in the spool of this generation: told <= stored <= sent <= written. told is
+	// what the runner knows of stored.
+	generation, told, stored, sent, written int64
+
+	// A stopping runner was told to exit. A dead one has, and a gone one has left no process either.
+	stopping, dead, gone bool
+	// refused returns the batches that came too late for it.
+	refused []*api.Event
+	endSent bool
+
+	// sampled is the attempt whose processes, memory and peak memory these are.
+	sampled      *api.Slice
+	processes    []process.Process
+	memory, peak int64
+}
+
+// outboxSize is far more than a share is ever sent between two of its reports.
+const outboxSize = 256
+
+// connect starts the runner's goroutines. reader may already have been used on conn.
+func (a *agent) connect(r *runner, conn net.Conn, reader *bufio.Reader) {
+	outbox := make(chan *api.Instruction, outboxSize)
+	r.conn, r.outbox = conn, outbox
+	go func() {
+		buffer := bufio.NewWriter(conn)
+		for instruction := range outbox {
+			// A failure shows on the reading side.
+			_, _ = protodelim.MarshalTo(buffer, instruction)
+			_ = buffer.Flush()
+		}
+	}()
+	go func() {
+		for {
+			status := &api.RunnerStatus{}
+			if protodelim.UnmarshalFrom(reader, status) != nil {
+				a.post(func() { a.bury(r) })
+				return
+			}
+			a.post(func() { r.update(status) })
+		}
+	}()
+}
+
+func (r *runner) disconnect() {
+	if r.outbox != nil {
+		close(r.outbox)
+		r.outbox = nil
+		_ = r.conn.Close()
+	}
+}
+
+func (r *runner) update(status *api.RunnerStatus) {
+	if generation := status.GetWritten().GetGeneration(); generation != r.generation {
+		r.generation, r.told, r.stored, r.sent = generation, 0, 0, 0
+	}
+	r.pid, r.written = int(status.GetPid()), status.GetWritten().GetOffset()
+	if r.holding != nil && r.holding.GetShare() == status.GetHolding().GetShare() {
+		r.holding.Running = status.GetHolding().GetRunning()
+	}
+}
+
+// describe returns the runner's share for a heartbeat.
+func (r *runner) describe() *api.Holding {
+	holding := proto.CloneOf(r.holding)
+	if proto.Equal(r.sampled, holding.GetRunning()) {
+		holding.Memory = r.memory
+	}
+	return holding
+}
+
+// flush sends the runner its orders. News of what is stored rides with them, and goes alone only when it
+// lets the runner empty its spool.
+func (r *runner) flush(patience int64) {
+	if r.outbox == nil || len(r.orders) == 0 && (r.stored == r.told || r.stored < r.written) {
+		return
+	}
+	instruction := &api.Instruction{Orders: r.orders, PatienceNs: patience, Stored: &api.SpoolMark{Generation: r.generation, Offset: r.stored}}
+	r.orders, r.told = nil, r.stored
+	select {
+	case r.outbox <- instruction:
+	default:
+		r.disconnect() // it is frozen, and will be buried
+	}
+}
+
+// stop has the runner end its task and exit.
+func (r *runner) stop() {
+	if !r.stopping {
+		r.stopping = true
+		r.orders = append(r.orders, &api.Order{Kind: &api.Order_Stop{Stop: true}})
+		r.flush(0)
+	}
+}
+
+// bury ends whatever a runner that is no longer heard from has left, itself included.
+func (a *agent) bury(r *runner) {
+	r.dead = true
+	r.disconnect()
+	a.unlistIdle(r)
+	id, session, known, grace := r.id, r.pid, r.processes, cmp.Or(r.grace, spec.DefaultGrace)
+	go func() {
+		endProcesses(id, session, known, grace)
+		a.post(func() { a.buried(r) })
+	}()
+}
+
+func (a *agent) buried(r *runner) {
+	r.gone = true
+	if r.holding == nil {
+		a.forget(r)
+		return
+	}
+	r.holding.Running = nil
+	if info, err := r.spool.Stat(); err == nil {
+		r.written = info.Size()
+	}
+	// It may have emptied its spool without living to say so. That takes all of it to have been stored,
+	// and then sending whatever is there again is harmless.
+	if r.told > 0 && r.told == r.sent {
+		r.stored, r.sent = 0, 0
+	}
+}

@@ -1,0 +1,88 @@
+package process
+
+import (
+	"bytes"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Scan reads the process table. It leaves out zombies, which hold nothing and cannot be ended.
+func Scan() Table {
+	table := Table{}
+	entries, _ := os.ReadDir("/proc") // without it there is nothing to be found
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if p, ok := Find(pid); ok {
+				table[p.Parent] = append(table[p.Parent], p)
+			}
+		}
+	}
+	return table
+}
+
+// Find returns one live process.
+func Find(pid int) (Process, bool) {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	// The second field is the program's name, in brackets, and may hold anything.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	// field takes the numbers of proc_pid_stat(5).
+	field := func(n int) int {
+		value, _ := strconv.Atoi(fields[n-3])
+		return value
+	}
+	// A zombie with several threads is alive: only its first thread has exited.
+	if len(fields) < 22 || fields[0] == "X" || fields[0] == "Z" && field(20) <= 1 {
+		return Process{}, false
+	}
+	return Process{PID: pid, Parent: field(4), Session: field(6), Start: uint64(field(22)), Memory: int64(field(24) * os.Getpagesize())}, true
+}
+
+// Has says whether a process was started with a variable, given as K=V.
+func (p Process) Has(variable string) bool {
+	environment, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/environ") // another user's is closed, and not ours
+	return slices.Contains(strings.Split(string(environment), "\x00"), variable)
+}
+
+// AdoptOrphans makes this process the parent of every descendant that loses its own, so that none can
+// slip away by daemonising. It needs no privilege.
+func AdoptOrphans() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
+
+// Self returns a path that runs this program even after its file was removed or replaced. dir is where
+// a copy may be kept.
+func Self(string) (string, error) { return "/proc/self/exe", nil }
+
+// Name sets what ps shows, which for a process started through Self would be "exe".
+func Name(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0o600) }
+
+// Boot differs for each start of the machine.
+func Boot() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return string(id), err
+}
+
+// Pipe returns the two ends of a pipe that no child inherits by accident.
+func Pipe() (ends [2]int, err error) {
+	err = syscall.Pipe2(ends[:], syscall.O_CLOEXEC)
+	return ends, err
+}
+
+// Attributes starts a child in a process group of its own. exit is set to a descriptor that becomes
+// readable when the child exits, or to -1 where the kernel has none.
+func Attributes(exit *int) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, PidFD: exit}
+}
+
+// PeakMemory returns the peak in a child's usage, or 0 if it says nothing. Linux starts a child's count at
+// its parent's peak, so only a higher figure is the child's own.
+func PeakMemory(child *syscall.Rusage) int64 {
+	var own syscall.Rusage
+	if syscall.Getrusage(syscall.RUSAGE_SELF, &own) != nil || child.Maxrss <= own.Maxrss {
+		return 0
+	}
+	return child.Maxrss << 10
+}

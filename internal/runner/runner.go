@@ -1,0 +1,268 @@
+// Package runner is the process that supervises a share: it starts the share's tasks one after another,
+// captures their output, and ends all that they leave behind. It knows only its agent, and carries on
+// for a while without it.
+//
+// One goroutine owns all state. While a task runs it waits in poll, and heeds instructions from there.
+package runner
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/process"
+	"github.com/skep/skep/internal/spool"
+)
+
+// The descriptors that the agent passes.
+const (
+	listenerFD = 3
+	spoolFD    = 4
+)
+
+// Marker names the variable that a runner and all its tasks carry, with a value of that runner's own.
+// It is how the processes of a dead runner are found.
+const Marker = "SKEP_RUNNER"
+
+const (
+	// spoolTidy is the size from which a spool is emptied when the server has all of it.
+	spoolTidy = 1 << 20
+	// spoolFull is the size at which tasks and their output must wait for that.
+	spoolFull = 64 << 20
+)
+
+type runner struct {
+	node  string
+	line  *line
+	spool *spool.Writer
+	// generation counts how often the spool was emptied, and stored is how much of it the server has.
+	generation, stored int64
+	// failure is why the spool cannot be written.
+	failure error
+
+	// share is the one that was last opened, or nil once it was released.
+	share   *share
+	queue   []*batch
+	current *attempt
+
+	// patience is how long tasks may live without an agent, and orphanedAt when the last one went.
+	patience   time.Duration
+	orphanedAt time.Time
+	// leaving is set once the runner is to exit, as soon as its task has ended.
+	leaving bool
+
+	nothing int // /dev/null
+	buffer  []byte
+}
+
+// batch is tasks that wait in the runner.
+type batch struct {
+	*api.Batch
+	share      *share
+	receivedAt time.Time
+}
+
+// Main runs a runner on the node with this name, until it is stopped or has lost its agent.
+func Main(node string) error {
+	process.Name("skep")
+	runtime.GOMAXPROCS(2) // one would let a task's system calls hold up the line
+	if err := process.AdoptOrphans(); err != nil {
+		return fmt.Errorf("becoming a subreaper: %w", err)
+	}
+	syscall.CloseOnExec(spoolFD)
+	socket := os.NewFile(listenerFD, "socket")
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return fmt.Errorf("a runner is started by an agent: %w", err)
+	}
+	_ = socket.Close() // the listener has its own copy
+	r := &runner{node: node, spool: spool.NewWriter(os.NewFile(spoolFD, "spool")), buffer: make([]byte, 64<<10)}
+	if r.nothing, err = syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0); err != nil {
+		return err
+	}
+	if r.line, err = newLine(listener); err != nil {
+		return err
+	}
+	for r.heed(); !r.leaving; r.heed() {
+		if len(r.queue) > 0 && !r.full() {
+			r.runNext()
+		} else {
+			r.publish()
+			r.line.wait(r.abandonAt())
+		}
+	}
+	return r.failure
+}
+
+// heed acts on what has come in, without waiting.
+func (r *runner) heed() {
+	for message, ok := r.line.next(); ok; message, ok = r.line.next() {
+		switch {
+		case message.instruction != nil:
+			r.obey(message.instruction)
+		case message.signal != nil:
+			r.leave(api.Outcome_OUTCOME_LOST, fmt.Sprintf("its runner was sent a signal (%v)", message.signal))
+		case message.connected:
+			r.orphanedAt = time.Time{}
+			r.publish()
+		default:
+			r.orphanedAt = time.Now()
+		}
+	}
+	if at := r.abandonAt(); !at.IsZero() && !time.Now().Before(at) {
+		r.leave(api.Outcome_OUTCOME_LOST, "the agent of node "+r.node+" was gone")
+	}
+}
+
+// abandonAt is when a runner without an agent leaves, or zero if it has one. Two thirds of its patience
+// are for the agent to come back, and the rest for its task to end.
+func (r *runner) abandonAt() time.Time {
+	switch {
+	case r.orphanedAt.IsZero() || r.leaving:
+		return time.Time{}
+	case r.share == nil:
+		return r.orphanedAt
+	}
+	return r.orphanedAt.Add(r.patience * 2 / 3)
+}
+
+func (r *runner) obey(instruction *api.Instruction) {
+	if patience := instruction.GetPatienceNs(); patience > 0 {
+		r.patience = time.Duration(patience)
+	}
+	if mark := instruction.GetStored(); mark != nil && mark.GetGeneration() == r.generation {
+		r.stored = mark.GetOffset()
+		r.tidy()
+	}
+	for _, order := range instruction.GetOrders() {
+		switch kind := order.GetKind().(type) {
+		case *api.Order_Open:
+			r.share = openShare(order.GetShare(), kind.Open, r.node)
+			r.noteShare()
+		case *api.Order_Batch:
+			r.share.holding.LastBatch = kind.Batch.GetTasks().GetBatch()
+			r.queue = append(r.queue, &batch{Batch: kind.Batch, share: r.share, receivedAt: time.Now()})
+			if r.leaving {
+				r.returnQueue()
+			}
+		case *api.Order_Abort:
+			r.abort(kind.Abort)
+		case *api.Order_TimeLimitNs:
+			r.share.holding.TimeLimitNs = kind.TimeLimitNs
+		case *api.Order_Release:
+			// Anything still here belongs to a hand-out that the server has given up.
+			r.returnQueue()
+			r.current.interrupt(api.Outcome_OUTCOME_STOPPED, "")
+			r.share = nil
+		case *api.Order_Stop:
+			r.leave(api.Outcome_OUTCOME_STOPPED, "")
+		}
+	}
+}
+
+func (r *runner) abort(tasks *api.Slice) {
+	if running := r.current; running != nil && tasks.Contains(running.task.GetBatch(), running.task.GetFirst()) {
+		running.interrupt(api.Outcome_OUTCOME_STOPPED, "")
+	}
+	// Returning the innocent too is simpler than cutting batches, and costs them nothing.
+	if slices.ContainsFunc(r.queue, func(b *batch) bool { return b.GetTasks().GetBatch() == tasks.GetBatch() }) {
+		r.returnQueue()
+	}
+}
+
+// leave has the runner exit, and gives the running attempt this outcome.
+func (r *runner) leave(outcome api.Outcome, why string) {
+	r.leaving = true
+	r.returnQueue()
+	r.current.interrupt(outcome, why)
+}
+
+// returnQueue gives back every task that has not started.
+func (r *runner) returnQueue() {
+	queue := r.queue
+	r.queue = nil
+	for _, b := range queue {
+		r.emit(&api.Event{Share: b.share.id(), Tasks: b.GetTasks(), Kind: &api.Event_Returned{Returned: true}})
+	}
+	if len(queue) > 0 {
+		r.publish()
+	}
+}
+
+// runNext runs the first task of the queue to its end.
+func (r *runner) runNext() {
+	b := r.queue[0]
+	tasks := b.GetTasks()
+	a := &attempt{runner: r, share: b.share, task: &api.Slice{Batch: tasks.GetBatch(), First: tasks.GetFirst(), Count: 1}}
+	values := b.Values
+	b.Values = b.Values[int64(len(values))/tasks.Count:]
+	tasks.First++
+	if tasks.Count--; tasks.Count == 0 {
+		r.queue = r.queue[1:]
+	}
+
+	r.current = a
+	result := a.run(b.GetAttempt(), values)
+	r.current = nil
+	r.emit(a.event(&api.Event{Kind: &api.Event_Result{Result: result}}))
+
+	outcome := result.GetOutcome()
+	if outcome == api.Outcome_OUTCOME_UNFIT || outcome == api.Outcome_OUTCOME_SETUP_FAILED || !result.Succeeded() && b.share.spec.GetMaxFailures() > 0 {
+		r.returnQueue() // the server may not want any more of them run
+	}
+	// Quick tasks are reported a batch at a time, which is what makes them cheap.
+	if tasks.Count == 0 || a.announced {
+		r.publish()
+	}
+}
+
+// emit spools an event. A runner that cannot must end, and what it held is then lost.
+func (r *runner) emit(event *api.Event) {
+	if r.failure != nil {
+		return
+	}
+	if err := r.spool.Append(event); err != nil {
+		r.failure = fmt.Errorf("writing the spool: %w", err)
+		r.leave(api.Outcome_OUTCOME_LOST, "")
+	}
+}
+
+func (r *runner) noteShare() {
+	if r.share != nil {
+		r.emit(&api.Event{Share: r.share.id(), Kind: &api.Event_Opened{Opened: r.share.holding}})
+	}
+}
+
+func (r *runner) full() bool { return r.spool.Size >= spoolFull }
+
+// tidy empties the spool if the server has all of it. The agent then has nothing left to read, so it
+// cannot be reading.
+func (r *runner) tidy() {
+	if r.stored == r.spool.Size && r.stored >= spoolTidy && r.failure == nil {
+		if r.failure = r.spool.Empty(); r.failure != nil {
+			r.leave(api.Outcome_OUTCOME_LOST, "")
+		}
+		r.generation, r.stored = r.generation+1, 0
+		r.noteShare()
+		r.publish()
+	}
+}
+
+// publish tells the agent where things stand.
+func (r *runner) publish() {
+	status := &api.RunnerStatus{Pid: int32(os.Getpid()), Written: &api.SpoolMark{Generation: r.generation, Offset: r.spool.Size}, Stored: r.stored}
+	if r.share != nil {
+		status.Holding = proto.CloneOf(r.share.holding)
+		if a := r.current; a != nil && a.announced && a.share == r.share {
+			status.Holding.Running = a.task
+		}
+	}
+	r.line.send(status)
+}

@@ -1,0 +1,155 @@
+package runner
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/spec"
+)
+
+// share is what a runner knows of the job that it serves.
+type share struct {
+	holding *api.Holding
+	spec    *api.JobSpec
+	command *spec.Command
+	// invalid is why the spec cannot be run, which the server should have refused.
+	invalid error
+
+	dir   string
+	umask int
+	// environment is each task's, without the variables that differ between tasks.
+	environment []string
+	// ready is set once the folder and program were found and the set-up line has run.
+	ready bool
+	// program is the path of the job's program, unless that depends on the item.
+	program string
+}
+
+func (s *share) id() int64 { return s.holding.GetShare() }
+
+// defaultUmask is for a job that brings none.
+const defaultUmask = 0o022
+
+func openShare(id int64, open *api.Open, node string) *share {
+	job, given := open.GetSpec(), open.GetEnvironment()
+	s := &share{
+		holding: &api.Holding{Share: id, Job: open.GetJob(), Needs: job.GetNeeds(), TimeLimitNs: job.GetTimeLimitNs()},
+		spec:    job, dir: cmp.Or(job.GetCwd(), os.Getenv("HOME"), "/"), umask: defaultUmask,
+	}
+	s.command, s.invalid = spec.NewCommand(job)
+	if given != nil && given.Umask != nil {
+		s.umask = int(given.GetUmask())
+	}
+	base := given.GetInherited()
+	if given.GetOs() != runtime.GOOS {
+		base = spec.Inheritable(os.Environ())
+	}
+	if scratch, ok := os.LookupEnv("TMPDIR"); ok {
+		base = append(slices.Clip(base), "TMPDIR="+scratch)
+	}
+	s.setEnvironment(slices.Concat(base, given.GetSet(), []string{
+		"PWD=" + s.dir,
+		"SKEP_JOB=" + strconv.FormatInt(open.GetJob(), 10),
+		"SKEP_NODE=" + node,
+		"SKEP_CPUS=" + spec.FormatCPUs(job.GetNeeds().GetMilliCpus()),
+	}))
+	return s
+}
+
+// setEnvironment keeps the last value of each variable. Programs disagree on which of two counts.
+func (s *share) setEnvironment(variables []string) {
+	seen := map[string]bool{"": true, "SKEP_TASK": true, "SKEP_ITEM": true, "SKEP_ATTEMPT": true}
+	s.environment = nil
+	for _, variable := range slices.Backward(append(variables, Marker+"="+os.Getenv(Marker))) {
+		if name, _, _ := strings.Cut(variable, "="); !seen[name] {
+			seen[name] = true
+			s.environment = append(s.environment, variable)
+		}
+	}
+	slices.Reverse(s.environment)
+}
+
+func (s *share) getenv(name string) string {
+	for _, variable := range s.environment {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// The statuses that shells give for a program that cannot be run, and for one that does not exist.
+const (
+	exitCannotRun = 126
+	exitNotFound  = 127
+)
+
+// startError is why a task's process could not be started.
+type startError struct {
+	exitCode int32
+	message  string
+}
+
+func (e *startError) Error() string { return e.message }
+
+// checkDir fails if the working folder cannot be entered.
+func (s *share) checkDir(node string) error {
+	if _, err := os.Stat(s.dir + "/."); err != nil {
+		return &startError{exitCannotRun, fmt.Sprintf("the working folder %s cannot be entered on node %s (%v); tasks need it on a shared file system, or another --cwd",
+			s.dir, node, errors.Unwrap(err))}
+	}
+	return nil
+}
+
+// find looks a program up with the tasks' PATH and from their folder.
+func (s *share) find(name, node string) (string, error) {
+	path, err := FindProgram(name, s.getenv("PATH"), s.dir)
+	if failure, ok := errors.AsType[*startError](err); ok {
+		failure.message += " on node " + node
+	}
+	return path, err
+}
+
+// FindProgram looks a program up as a shell in dir would.
+func FindProgram(name, searchPath, dir string) (string, error) {
+	folders := filepath.SplitList(cmp.Or(searchPath, "/usr/local/bin:/usr/bin:/bin"))
+	if strings.Contains(name, "/") {
+		folders = []string{""}
+	}
+	failure := &startError{exitNotFound, fmt.Sprintf("there is no program %q", name)}
+	for _, folder := range folders {
+		// Paths are not cleaned, since ".." after a symbolic link is for the kernel to resolve.
+		path := name
+		if folder != "" {
+			path = folder + "/" + name
+		}
+		if !filepath.IsAbs(path) {
+			path = dir + "/" + path
+		}
+		if info, err := os.Stat(path); err == nil {
+			const execute = 1
+			if !info.IsDir() && syscall.Access(path, execute) == nil {
+				return path, nil
+			}
+			failure = &startError{exitCannotRun, fmt.Sprintf("%q is not executable", name)}
+		}
+	}
+	return "", failure
+}
+
+// ExitCode is the status that a shell would give for an error in starting a program.
+func ExitCode(err error) int32 {
+	if failure, ok := errors.AsType[*startError](err); ok {
+		return failure.exitCode
+	}
+	return exitCannotRun
+}
