@@ -1,0 +1,158 @@
+// Package cli is skep's commands and their output. What it does to jobs, it does through the API.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/client"
+)
+
+// The exit statuses, besides a task's own.
+const (
+	exitFailed  = 1
+	exitRefused = 2
+	// exitTimedOut is that of timeout(1).
+	exitTimedOut = 124
+	// exitRunRefused is for run, where a 2 would more likely be the task's.
+	exitRunRefused = 125
+)
+
+// exit ends the program with a status, after saying err if that is set.
+type exit struct {
+	status int
+	err    error
+}
+
+func (e *exit) Error() string { return "exit status " + strconv.Itoa(e.status) }
+
+// Main runs the command that os.Args names, and returns its exit status.
+func Main() int {
+	command, err := newRoot().ExecuteContextC(context.Background())
+	if err == nil {
+		return 0
+	}
+	status := exitRefused
+	if command.Name() == "run" {
+		status = exitRunRefused
+	}
+	if e, ok := errors.AsType[*exit](err); ok {
+		status, err = e.status, e.err
+	}
+	if err != nil {
+		say("%s", client.Message(err))
+	}
+	return status
+}
+
+// say tells the user something, on standard error.
+func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "skep: "+format+"\n", args...) }
+
+func newRoot() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "skep",
+		Short: "Run commands on one machine or many, and lose none",
+		Long: `skep runs commands on one machine or many, shares the machines between jobs, and loses none.
+With no cluster configured, the first job starts one on this machine.`,
+		Example: `  skep run -- make -j8
+  find . -name '*.png' | skep run --each-line - -- optipng {}
+  skep submit --array 1-1000000 --mem 2G -- ./simulate --seed {}`,
+		Version:       api.Version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, command.CommandPath())
+	})
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Start work:", []*cobra.Command{runCommand(), submitCommand()}},
+		{"Look:", []*cobra.Command{jobsCommand(), statusCommand(), tasksCommand(), logsCommand(), whyCommand(), waitCommand()}},
+		{"Change:", []*cobra.Command{cancelCommand(), retryCommand(), setCommand(), removeCommand()}},
+		{"The cluster:", []*cobra.Command{
+			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), userCommand(), loginCommand(), logoutCommand(), runnerCommand(),
+		}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, command := range group.commands {
+			command.GroupID = group.title
+			root.AddCommand(command)
+		}
+	}
+	return root
+}
+
+// parent returns a command that only has subcommands. Without this, cobra would answer a mistyped one
+// with help and success.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
+	command.AddCommand(children...)
+	return command
+}
+
+// arguments wants from least to most arguments, where a negative most is any number.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return fmt.Errorf("usage: %s", command.UseLine())
+		}
+		return nil
+	}
+}
+
+// ref names a job, or one of its tasks.
+type ref struct {
+	job   int64
+	index *int64
+}
+
+func parseRef(text string) (ref, error) {
+	jobText, indexText, hasIndex := strings.Cut(text, ".")
+	job, err := strconv.ParseUint(jobText, 10, 63)
+	r := ref{job: int64(job)}
+	if err == nil && hasIndex {
+		var index uint64
+		index, err = strconv.ParseUint(indexText, 10, 63)
+		r.index = new(int64(index))
+	}
+	if err != nil {
+		return r, fmt.Errorf("%q is not a job's number, such as 7, or a task's, such as 7.3; `skep jobs` lists them", text)
+	}
+	return r, nil
+}
+
+// withRefs makes the body of a command whose arguments are jobs or, if tasks is set, also tasks.
+func withRefs(tasks bool, run func(context.Context, *client.Client, []ref) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		refs := make([]ref, len(args))
+		for i, text := range args {
+			var err error
+			if refs[i], err = parseRef(text); err != nil {
+				return err
+			}
+			if refs[i].index != nil && !tasks {
+				return fmt.Errorf("%s takes a whole job, such as %d", command.Name(), refs[i].job)
+			}
+		}
+		c, err := connect(false)
+		if err != nil {
+			return err
+		}
+		return run(command.Context(), c, refs)
+	}
+}
+
+// withClient makes the body of a command that needs only a cluster.
+func withClient(run func(context.Context, *client.Client) error) func(*cobra.Command, []string) error {
+	return withRefs(false, func(ctx context.Context, c *client.Client, _ []ref) error { return run(ctx, c) })
+}

@@ -1,0 +1,205 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/spec"
+)
+
+func waitCommand() *cobra.Command {
+	var asJSON bool
+	var timeout time.Duration
+	command := &cobra.Command{
+		Use:     "wait JOB...",
+		Short:   "Wait for jobs to end",
+		Long:    "Wait for jobs to end. The exit status is 0 only if every task succeeded. Ctrl-C leaves the jobs running.",
+		Example: "  skep wait 7 8 && ./report.sh\n  skep wait $(skep submit --array 1-100 -- ./simulate {})",
+		Args:    arguments(1, -1),
+		RunE: withRefs(false, func(ctx context.Context, c *client.Client, refs []ref) error {
+			if timeout > 0 {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeoutCause(ctx, timeout, &exit{exitTimedOut, errors.New("gave up waiting, as --timeout asks; the jobs go on")})
+				defer cancel()
+			}
+			return wait(ctx, c, refs, asJSON)
+		}),
+	}
+	command.Flags().Var(durationFlag{&timeout}, "timeout", "give up after this long, with exit status 124")
+	addJSONFlag(command, &asJSON)
+	return command
+}
+
+func wait(ctx context.Context, c *client.Client, refs []ref, asJSON bool) error {
+	if err := checkExist(ctx, c, refs[1:]); err != nil {
+		return err
+	}
+	var outcome error
+	var shown []jobJSON
+	for _, r := range refs {
+		bar := startProgress(ctx, c, r.job)
+		job, err := watch(ctx, c, r.job)
+		bar.stop()
+		if err != nil {
+			return err
+		}
+		if job.GetState() != api.State_STATE_SUCCEEDED {
+			outcome = &exit{status: exitFailed}
+		}
+		if asJSON {
+			shown = append(shown, newJobJSON(job))
+		} else if _, err := conclude(ctx, c, job, false); err != nil {
+			return err
+		}
+	}
+	if asJSON {
+		return errors.Join(printJSON(shown), outcome)
+	}
+	return outcome
+}
+
+// watch returns a job once it has ended.
+func watch(ctx context.Context, c *client.Client, id int64) (job *api.Job, err error) {
+	err = client.Follow(ctx, c, c.WatchJob, &api.GetJobRequest{Job: id}, func(latest *api.Job) error {
+		job = latest
+		return nil
+	})
+	return job, err
+}
+
+// checkExist lets a command with a mistyped number fail before it has done anything.
+func checkExist(ctx context.Context, c *client.Client, refs []ref) error {
+	for _, r := range refs {
+		if _, err := someTasks(ctx, c, &api.ListTasksRequest{Job: r.job, Index: r.index, Limit: 1}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cancel JOB[.INDEX]...",
+		Short: "End jobs or tasks early",
+		Long: `End jobs or tasks early. Their processes get SIGTERM, and SIGKILL after the job's grace period.
+Tasks that have already ended keep their results.`,
+		Example: "  skep cancel 7 8\n  skep cancel 7.3",
+		Args:    arguments(1, -1),
+		RunE: withRefs(true, func(ctx context.Context, c *client.Client, refs []ref) error {
+			if err := checkExist(ctx, c, refs[1:]); err != nil {
+				return err
+			}
+			var jobs []*api.Job
+			for _, r := range refs {
+				job, err := cancel(ctx, c, r)
+				if err != nil {
+					return err
+				}
+				if state := job.GetState(); r.index == nil && state != api.State_STATE_CANCELLED {
+					say("job %d had already %s", r.job, state.Word())
+				}
+				jobs = append(jobs, job)
+			}
+			deadline := time.Now().Add(cancelPatience)
+			for _, job := range jobs {
+				awaitEnd(ctx, c, job, deadline)
+			}
+			return nil
+		}),
+	}
+}
+
+func cancel(ctx context.Context, c *client.Client, r ref) (*api.Job, error) {
+	return client.Call(ctx, c, c.Cancel, &api.CancelRequest{Job: r.job, Index: r.index})
+}
+
+// cancelPatience is how long a command stays for the processes of what it cancelled to go.
+const cancelPatience = 2 * time.Second
+
+// awaitEnd waits a little for a cancelled job's last process, so that the next command finds none.
+func awaitEnd(ctx context.Context, c *client.Client, job *api.Job, deadline time.Time) {
+	if job.GetEndedAt() != 0 || job.GetState().Live() {
+		return
+	}
+	ctx, stop := context.WithDeadline(ctx, deadline)
+	defer stop()
+	if _, err := watch(ctx, c, job.GetId()); err != nil {
+		say("job %d's processes are still ending, and get SIGKILL %s after SIGTERM", job.GetId(), showDuration(job.GetSpec().GetGraceNs()))
+	}
+}
+
+func retryCommand() *cobra.Command {
+	draft := spec.NewDraft()
+	command := &cobra.Command{
+		Use:     "retry JOB[.INDEX]",
+		Short:   "Run the tasks that failed or were cancelled again",
+		Long:    "Run the tasks that failed or were cancelled again, in the same job. Flags change the job as `skep set` does.",
+		Example: "  skep retry 7 && skep wait 7\n  skep retry 7 --mem 16G --time 4h\n  skep retry 7.3",
+		Args:    arguments(1, 1),
+		RunE: withRefs(true, func(ctx context.Context, c *client.Client, refs []ref) error {
+			r := refs[0]
+			response, err := client.Call(ctx, c, c.Retry, &api.RetryRequest{Job: r.job, Index: r.index, Edit: draft.Edit(), Key: newKey()})
+			switch {
+			case err != nil:
+			case response.GetTasks() == 0:
+				say("nothing to retry: no such task of job %d has failed or been cancelled", r.job)
+			default:
+				say("%s of job %d will run again; `skep wait %d` waits for that", spec.Count(response.GetTasks(), "task"), r.job, r.job)
+			}
+			return err
+		}),
+	}
+	command.Flags().SortFlags = false
+	draft.AddFlags(command.Flags(), true)
+	return command
+}
+
+func setCommand() *cobra.Command {
+	draft := spec.NewDraft()
+	command := &cobra.Command{
+		Use:   "set JOB FLAG...",
+		Short: "Change a job that has not ended",
+		Long: `Change a job that has not ended. A new time limit applies to running tasks too; other needs apply to those
+that start later. A limit of 0 removes it.`,
+		Example: "  skep set 7 --max-running 20\n  skep set 7 --time 48h --priority 10\n  skep set 7 --at now",
+		Args:    arguments(1, 1),
+		RunE: withRefs(false, func(ctx context.Context, c *client.Client, refs []ref) error {
+			edit := draft.Edit()
+			if len(edit.GetFields()) == 0 {
+				return fmt.Errorf("say what to change, as in `skep set %d --max-running 4`", refs[0].job)
+			}
+			_, err := client.Call(ctx, c, c.Set, &api.SetRequest{Job: refs[0].job, Edit: edit})
+			return err
+		}),
+	}
+	command.Flags().SortFlags = false
+	draft.AddFlags(command.Flags(), true)
+	return command
+}
+
+func removeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "rm JOB...",
+		Short:   "Delete jobs with their output",
+		Long:    "Delete jobs with their items and output, for good. One that has not ended is cancelled first.",
+		Example: "  skep rm 7 8",
+		Args:    arguments(1, -1),
+		RunE: withRefs(false, func(ctx context.Context, c *client.Client, refs []ref) error {
+			if err := checkExist(ctx, c, refs[1:]); err != nil {
+				return err
+			}
+			for _, r := range refs {
+				if _, err := client.Call(ctx, c, c.Remove, &api.GetJobRequest{Job: r.job}); err != nil {
+					return err
+				}
+			}
+			return nil
+		}),
+	}
+}

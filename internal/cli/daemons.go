@@ -1,0 +1,227 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/agent"
+	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/home"
+	"github.com/skep/skep/internal/local"
+	"github.com/skep/skep/internal/runner"
+	"github.com/skep/skep/internal/server"
+	"github.com/skep/skep/internal/spec"
+)
+
+func addServerFlags(flags *pflag.FlagSet, config *server.Config) {
+	flags.StringVar(&config.Listen, "listen", "", "take other machines' connections at `ADDR`, such as :7457")
+	flags.StringArrayVar(&config.Advertise, "advertise", nil, "put this `HOST` in tokens, instead of the machine's own addresses")
+	flags.Func("node-timeout", "give up a node that is silent for this `DURATION` (default 30s)", func(text string) (err error) {
+		if config.NodeTimeout, err = spec.ParseDuration(text); err == nil && config.NodeTimeout < time.Second {
+			return errors.New("want at least 1s")
+		}
+		return err
+	})
+}
+
+func addAgentFlags(flags *pflag.FlagSet, config *agent.Config) {
+	flags.Func("name", "the node's `NAME` (default: the machine's)", func(text string) error {
+		config.Name = text
+		return spec.ValidateNodeName(text)
+	})
+	flags.Func("cpus", "offer `N` CPUs (default: all)", func(text string) (err error) {
+		config.MilliCPUs, err = spec.ParseCPUs(text)
+		return err
+	})
+	flags.Func("mem", "offer this `SIZE` of memory (default: all)", func(text string) (err error) {
+		config.Memory, err = spec.ParseSize(text)
+		return err
+	})
+	flags.Func("label", "a label, `K=V`, that jobs can --require", func(text string) error { return spec.AddLabel(&config.Labels, text) })
+}
+
+// daemon makes the body of a command that runs until it is stopped, in the foreground or for `skep up`.
+func daemon(command *cobra.Command, run func(ctx context.Context, h home.Home, starter *local.Starter) error) {
+	background := command.Flags().Bool(local.BackgroundFlag, false, "")
+	command.Flags().Lookup(local.BackgroundFlag).Hidden = true
+	command.Flags().SortFlags = false
+	command.Args = arguments(0, 0)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		var starter *local.Starter
+		if *background {
+			starter = local.NewStarter()
+		}
+		ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGTERM)
+		defer stop()
+		h, err := home.Find()
+		if err == nil {
+			err = run(ctx, h, starter)
+		}
+		if err != nil {
+			starter.Answer(errors.New(client.Message(err)))
+		}
+		return err
+	}
+}
+
+func serverCommand() *cobra.Command {
+	var config server.Config
+	command := &cobra.Command{
+		Use:   "server",
+		Short: "Run a server in the foreground",
+		Long: `Run a server in the foreground. Commands with the same SKEP_HOME find it, and act as its owner.
+Stopping or killing it disturbs no running task.`,
+		Example: "  skep server --listen :7457\n  skep server --store /data/skep.db",
+	}
+	addServerFlags(command.Flags(), &config)
+	command.Flags().StringVar(&config.Store, "store", "", "the SQLite file, as a path or `URL` (default: in SKEP_HOME)")
+	command.Flags().StringVar(&config.Blobs, "blobs", "", "the folder for large output, as a path or `URL` (default: beside the store)")
+	daemon(command, func(ctx context.Context, h home.Home, starter *local.Starter) error {
+		ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT)
+		defer stop()
+		config.Home = h
+		return server.Run(ctx, config, func(address string) {
+			if starter == nil {
+				if err := local.Disown(h); err != nil {
+					slog.Warn("commands may start another server while this one is away", "error", err)
+				}
+			}
+			slog.Info("serving", "address", address, "home", h.Dir)
+			starter.Answer(nil)
+		})
+	})
+	return command
+}
+
+func agentCommand() *cobra.Command {
+	var config agent.Config
+	command := &cobra.Command{
+		Use:   "agent",
+		Short: "Make this machine a node, in the foreground",
+		Long: `Make this machine a node, in the foreground. It needs a token only the first time, and none if the server
+has the same SKEP_HOME.
+
+Ctrl-C ends its tasks, which then run elsewhere. After SIGTERM or a crash they run on for half the
+server's node timeout, so that a new agent can take them over.`,
+		Example: "  skep agent --join TOKEN\n  skep agent --name big --cpus 60 --mem 500G --label disk=ssd",
+	}
+	command.Flags().StringVar(&config.Join, "join", "", "the `TOKEN` from skep node invite; - is standard input")
+	addAgentFlags(command.Flags(), &config)
+	daemon(command, func(ctx context.Context, h home.Home, starter *local.Starter) (err error) {
+		if config.Join, err = readSecret(config.Join); err != nil {
+			return err
+		}
+		interrupted, stop := signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGINT)
+		defer stop()
+		context.AfterFunc(interrupted, stop) // a second Ctrl-C ends the agent at once
+		config.Home, config.Leave = h, interrupted.Done()
+		return agent.Run(ctx, config, func() { starter.Answer(nil) })
+	})
+	return command
+}
+
+func runnerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "runner NODE",
+		Short:  "Supervise a share for an agent",
+		Hidden: true,
+		Args:   arguments(1, 1),
+		RunE:   func(_ *cobra.Command, args []string) error { return runner.Main(args[0]) },
+	}
+}
+
+func upCommand() *cobra.Command {
+	var options local.Options
+	command := &cobra.Command{
+		Use:   "up",
+		Short: "Start a cluster on this machine, or join one, in the background",
+		Long: `Start a server and an agent in the background or, with --join, only an agent. The flags are remembered for
+the next start. Giving other flags to a running cluster applies them, and disturbs no task.`,
+		Example: "  skep up --cpus 8\n  skep up --listen :7457\n  skep up --join TOKEN",
+		Args:    arguments(0, 0),
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&options.Join, "join", "", "the `TOKEN` from skep node invite; - is standard input")
+	serverFlags, agentFlags := pflag.NewFlagSet("", 0), pflag.NewFlagSet("", 0)
+	addServerFlags(serverFlags, &server.Config{})
+	addAgentFlags(agentFlags, &agent.Config{})
+	forAgent, forServer := record(flags, agentFlags), record(flags, serverFlags)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		h, err := home.Find()
+		if err != nil {
+			return err
+		}
+		if options.Join, err = readSecret(options.Join); err != nil {
+			return err
+		}
+		options.Server, options.Agent = forServer(), forAgent()
+		started, err := local.Up(h, options)
+		if err != nil {
+			return err
+		}
+		return announceUp(command.Context(), h, started)
+	}
+	return command
+}
+
+func announceUp(ctx context.Context, h home.Home, started local.Started) error {
+	is := "is"
+	if !started.Server && !started.Agent {
+		is = "is already"
+	}
+	if started.Joined != "" {
+		say("this machine %s a node of the cluster at %s; `skep down` takes it out", is, started.Joined)
+		return nil
+	}
+	target, err := client.Local(h)
+	if err != nil {
+		return err
+	}
+	c := client.New(target, false)
+	cluster, err := client.Call(ctx, c, c.GetCluster, &api.GetClusterRequest{})
+	if err != nil {
+		return err
+	}
+	reach := "for this machine only"
+	if cluster.GetPublic() {
+		reach = "listening on " + cluster.GetListen()
+	}
+	say("the cluster %s up, %s; `skep down` stops it", is, reach)
+	if other, configured, _ := configuredTarget(h); configured && other.Token != nil {
+		say("commands still go to %s, until `skep logout`", other)
+	}
+	return nil
+}
+
+func downCommand() *cobra.Command {
+	var force bool
+	command := &cobra.Command{
+		Use:     "down",
+		Short:   "Stop this machine's server and agent",
+		Long:    "Stop this machine's server and agent. Jobs and their output are kept, and waiting tasks run after the next start.",
+		Example: "  skep down\n  skep down --force",
+		Args:    arguments(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			h, err := home.Find()
+			if err != nil {
+				return err
+			}
+			stopped, err := local.Down(command.Context(), h, force)
+			if err == nil && !stopped {
+				say("nothing was running")
+			}
+			return err
+		},
+	}
+	command.Flags().BoolVar(&force, "force", false, "end this machine's running tasks, which will run again")
+	return command
+}

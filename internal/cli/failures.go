@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/spec"
+)
+
+// How much a summary shows.
+const (
+	shownFailures = 5
+	shownLines    = 3
+	shownBytes    = 2 << 10
+)
+
+// conclude says what went wrong in a job that has ended, if anything, and returns the exit status that
+// run gives for it. printed is whether the user has just seen its output.
+func conclude(ctx context.Context, c *client.Client, job *api.Job, printed bool) (int, error) {
+	id := job.GetId()
+	if job.GetState() == api.State_STATE_SUCCEEDED {
+		return 0, nil
+	}
+	if job.GetTotal() == 1 && printed {
+		tasks, err := someTasks(ctx, c, &api.ListTasksRequest{Job: id})
+		if err != nil {
+			return 0, err
+		}
+		attempt := tasks[0].GetAttempt()
+		if job.GetState() == api.State_STATE_CANCELLED {
+			say("job %d was cancelled; `skep retry %d` runs it again", id, id)
+		} else {
+			say("job %d failed: %s; `skep retry %d` runs it again", id, describeEnd(attempt), id)
+		}
+		if attempt.GetOutcome() == api.Outcome_OUTCOME_TIMED_OUT {
+			return cmp.Or(int(attempt.GetExitCode()), exitTimedOut), nil
+		}
+		return cmp.Or(int(attempt.GetExitCode()), exitFailed), nil
+	}
+	say("job %d %s: %s", id, strings.Replace(job.GetState().Word(), "cancelled", "was cancelled", 1), describeCounts(job))
+	return exitFailed, printFailures(ctx, c, job, os.Stderr)
+}
+
+// printFailures names the first few failed tasks with the last lines of their errors, and says how to go on.
+func printFailures(ctx context.Context, c *client.Client, job *api.Job, out io.Writer) error {
+	id, counts := job.GetId(), job.GetCounts()
+	tasks, err := someTasks(ctx, c, &api.ListTasksRequest{Job: id, State: api.State_STATE_FAILED, Limit: shownFailures})
+	if err != nil {
+		return err
+	}
+	for _, task := range tasks {
+		name := fmt.Sprintf("%d.%d", id, task.GetIndex())
+		if item := task.GetItem(); item != "" && item != fmt.Sprint(task.GetIndex()) {
+			name += " (" + fit(printable(item), 200) + ")"
+		}
+		fmt.Fprintf(out, "  task %s: %s\n", name, describeEnd(task.GetAttempt()))
+		lines, err := lastErrors(ctx, c, id, task.GetIndex())
+		if err != nil {
+			return err
+		}
+		for _, line := range lines {
+			fmt.Fprintf(out, "    | %s\n", fit(printable(line), 300))
+		}
+	}
+	if more := counts.GetFailed() - int64(len(tasks)); more > 0 {
+		fmt.Fprintf(out, "  and %s more: skep tasks %d --state failed\n", humanize.Comma(more), id)
+	}
+	if job.GetState() == api.State_STATE_FAILED && job.GetReason() != "" && counts.GetCancelled() > 0 {
+		fmt.Fprintf(out, "  The rest were cancelled, because %s.\n", job.GetReason())
+	}
+	if again := counts.GetFailed() + counts.GetCancelled(); again > 0 {
+		fmt.Fprintf(out, "  To run only the %s that did not succeed: skep retry %d\n", spec.Count(again, "task"), id)
+	}
+	return nil
+}
+
+func someTasks(ctx context.Context, c *client.Client, request *api.ListTasksRequest) (tasks []*api.Task, err error) {
+	err = client.Read(ctx, c, c.ListTasks, request, func(page *api.ListTasksResponse) error {
+		tasks = append(tasks, page.GetTasks()...)
+		return nil
+	})
+	return tasks, err
+}
+
+func lastErrors(ctx context.Context, c *client.Client, job, index int64) ([]string, error) {
+	var text strings.Builder
+	request := &api.ReadOutputRequest{Job: job, Index: &index, Stream: api.Stream_STREAM_STDERR, Last: shownBytes}
+	err := client.Read(ctx, c, c.ReadOutput, request, func(message *api.ReadOutputResponse) error {
+		for _, piece := range message.GetPieces() {
+			text.Write(piece.GetData())
+		}
+		return nil
+	})
+	lines := strings.FieldsFunc(text.String(), func(r rune) bool { return r == '\n' || r == '\r' })
+	return lines[max(len(lines)-shownLines, 0):], err
+}
+
+// describeEnd says how and where an attempt ended.
+func describeEnd(attempt *api.Attempt) string {
+	switch attempt.GetOutcome() {
+	case api.Outcome_OUTCOME_EXITED, api.Outcome_OUTCOME_TIMED_OUT, api.Outcome_OUTCOME_SETUP_FAILED:
+		return describeResult(attempt) + " on node " + attempt.GetNode()
+	default:
+		return describeResult(attempt)
+	}
+}
+
+// describeResult says how an attempt ended, or nothing if it has not.
+func describeResult(attempt *api.Attempt) string {
+	status := fmt.Sprintf("exit %d", attempt.GetExitCode())
+	if signal := attempt.GetSignal(); signal != 0 {
+		status = "killed by " + cmp.Or(unix.SignalName(syscall.Signal(signal)), fmt.Sprint("signal ", signal))
+	}
+	if attempt.GetStdout().GetCut()+attempt.GetStderr().GetCut() > 0 {
+		status += ", output cut"
+	}
+	problem := printable(attempt.GetError())
+	switch attempt.GetOutcome() {
+	case api.Outcome_OUTCOME_UNSPECIFIED:
+		return ""
+	case api.Outcome_OUTCOME_EXITED:
+		return status
+	case api.Outcome_OUTCOME_SETUP_FAILED:
+		return problem + " (" + status + ")"
+	case api.Outcome_OUTCOME_STOPPED:
+		return "stopped"
+	case api.Outcome_OUTCOME_LOST:
+		return "lost: " + problem
+	default:
+		return problem
+	}
+}
+
+// describeCounts names the states that any of a job's tasks are in.
+func describeCounts(job *api.Job) string {
+	var parts []string
+	counts := job.GetCounts()
+	for _, count := range []struct {
+		n     int64
+		state api.State
+	}{
+		{counts.GetFailed(), api.State_STATE_FAILED}, {counts.GetSucceeded(), api.State_STATE_SUCCEEDED},
+		{counts.GetCancelled(), api.State_STATE_CANCELLED}, {counts.GetRunning(), api.State_STATE_RUNNING},
+		{counts.GetPaused(), api.State_STATE_PAUSED}, {counts.GetWaiting(), api.State_STATE_WAITING},
+	} {
+		if count.n > 0 {
+			parts = append(parts, humanize.Comma(count.n)+" "+count.state.Word())
+		}
+	}
+	return strings.Join(parts, ", ") + " of " + spec.Count(job.GetTotal(), "task")
+}

@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
+	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/home"
+)
+
+func userCommand() *cobra.Command {
+	var valid time.Duration
+	token := &cobra.Command{
+		Use:     "token",
+		Short:   "Print a token with which you can log in elsewhere",
+		Long:    "Print a token with which you can log in elsewhere. Whoever has it can run commands on every node, as you.",
+		Example: "  ssh server skep user token | skep login\n  skep user token --expires 30d",
+		Args:    arguments(0, 0),
+		RunE: withClient(func(ctx context.Context, c *client.Client) error {
+			response, err := client.Call(ctx, c, c.CreateToken, &api.CreateTokenRequest{ValidNs: int64(valid)})
+			if err != nil {
+				return err
+			}
+			return printToken(ctx, c, response.GetToken(), "On the other machine, run `skep login` and paste this token.")
+		}),
+	}
+	token.Flags().Var(durationFlag{&valid}, "expires", "how long the token is valid (default: always)")
+	return parent("user", "Make tokens for logging in", token)
+}
+
+func loginCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "login [TOKEN]",
+		Short:   "Send commands to another machine's cluster",
+		Long:    "Send commands to the cluster that a token from `skep user token` names. Without an argument it is read from standard input.",
+		Example: "  skep login\n  ssh server skep user token | skep login",
+		Args:    arguments(0, 1),
+		RunE: func(command *cobra.Command, args []string) error {
+			h, err := home.Find()
+			if err != nil {
+				return err
+			}
+			text, err := readSecret(append(args, "-")[0])
+			if err != nil {
+				return err
+			}
+			token, err := auth.ParseRemoteToken(text)
+			if err != nil {
+				return err
+			}
+			c := client.New(client.Target{Token: token}, false)
+			cluster, err := client.Call(command.Context(), c, c.GetCluster, &api.GetClusterRequest{})
+			if err != nil {
+				return err
+			}
+			if err := home.WriteFile(h.Login(), []byte(auth.FormatToken(token)+"\n")); err != nil {
+				return err
+			}
+			say("logged in to %s as %s", c.Target, printable(cluster.GetUser()))
+			if os.Getenv("SKEP_TOKEN") != "" {
+				say("SKEP_TOKEN is set, and overrides this")
+			}
+			return nil
+		},
+	}
+}
+
+func logoutCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "logout",
+		Short:   "Send commands to this machine's cluster again",
+		Example: "  skep logout",
+		Args:    arguments(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			h, err := home.Find()
+			if err != nil {
+				return err
+			}
+			return home.Remove(h.Login())
+		},
+	}
+}

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/client"
+)
+
+func runCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run a job, print its output and wait for it",
+		Long: `Run a job, print its output and wait for it. Several tasks' output comes whole and in task order.
+Ctrl-C cancels the job. With one task the exit status is that task's; with several it is 0 only if all
+succeeded. It is 125 if the job was refused, or if output to a file or pipe is incomplete.
+
+` + placeholderHelp,
+		Example: `  skep run -- make -j8
+  skep run --each-line files.txt -- sha256sum {}
+  skep run --each-line photos.txt --shell 'convert {} small/{/.}.jpg'
+  skep run --array 1-100 --time 10m --retries 2 -- ./simulate --seed {}`,
+	}
+	s := newSubmission(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		c, request, err := s.prepare(command.Context(), args)
+		if err != nil || s.dryRun {
+			return err
+		}
+		return run(command.Context(), c, request)
+	}
+	return command
+}
+
+// interruption is a signal that asks for the job to be cancelled.
+type interruption syscall.Signal
+
+func (i interruption) Error() string { return syscall.Signal(i).String() }
+
+func run(ctx context.Context, c *client.Client, r request) error {
+	// Signals are caught from before the job exists, so that none can leave it running unnoticed. With
+	// SIGPIPE caught, a reader that has gone shows as a failed write.
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	following, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	go func() {
+		first, _ := (<-signals).(syscall.Signal)
+		interrupt(interruption(first))
+		<-signals
+		say("not waiting any longer; `skep jobs` shows whether the job was cancelled")
+		os.Exit(128 + int(first))
+	}()
+
+	submitted, err := client.Call(ctx, c, c.Submit, r.SubmitRequest)
+	if err != nil {
+		return err
+	}
+	id := submitted.GetJob()
+	// What goes to a file or pipe cannot be taken back, so it waits for the final attempt, except from a
+	// lone task that is not expected to have another.
+	live := isTerminal(os.Stdout) || r.command.Total == 1 && r.Spec.GetRetries() == 0
+	bar := startProgress(following, c, id)
+	out := newPrinter(id, bar)
+	job, err := out.print(following, c, &api.ReadOutputRequest{Job: id, Follow: true, Live: live})
+	bar.stop()
+	if err != nil {
+		return abandon(ctx, c, id, err)
+	}
+	status, err := conclude(ctx, c, job, true)
+	switch {
+	case err != nil:
+		return err
+	case out.spoiled:
+		return &exit{status: exitRunRefused}
+	case status != 0:
+		return &exit{status: status}
+	}
+	return nil
+}
+
+// abandon cancels a job whose run was interrupted or cannot write its output.
+func abandon(ctx context.Context, c *client.Client, id int64, cause error) error {
+	received, interrupted := errors.AsType[interruption](cause)
+	if errors.Is(cause, syscall.EPIPE) {
+		received, interrupted = interruption(syscall.SIGPIPE), true
+	}
+	if !interrupted {
+		return fmt.Errorf("%s; job %d was left as it is, and `skep logs -f %d` prints its output", client.Message(cause), id, id)
+	}
+	job, err := cancel(ctx, c, ref{job: id})
+	if err == nil && job.GetState() == api.State_STATE_CANCELLED {
+		say("cancelled job %d; `skep retry %d` runs what is left of it", id, id)
+		awaitEnd(ctx, c, job, time.Now().Add(cancelPatience))
+	}
+	return &exit{128 + int(received), err}
+}
