@@ -49,6 +49,8 @@ type Job struct {
 	// held counts the tasks in its shares, and busy the shares that hold any.
 	held, busy int64
 
+	// early is set until its starting time has come. A clock that is then set back does not hold it again.
+	early bool
 	shape *sched.Shape
 	unfit []string
 	// setupFailures counts failures of the set-up line since a task last ran.
@@ -97,11 +99,11 @@ func (j *Job) halted() bool { return j.Halt != api.State_STATE_UNSPECIFIED }
 func (j *Job) queued() int64 { return j.Total - j.Next + j.dueTasks + j.delayedTasks }
 
 // ready counts the tasks that could be handed out now.
-func (c *Core) ready(job *Job) int64 {
-	if job.Spec.GetStartAt() > c.now {
+func (j *Job) ready() int64 {
+	if j.early {
 		return 0
 	}
-	return job.Total - job.Next + job.dueTasks
+	return j.Total - j.Next + j.dueTasks
 }
 
 // tally brings the stored counts up to date. A share runs one task at a time, and the rest wait in it.
@@ -130,8 +132,8 @@ func (c *Core) admit(job *Job) {
 // respec brings what is derived from a job's spec up to date.
 func (c *Core) respec(job *Job) {
 	job.reshape()
-	if at := job.Spec.GetStartAt(); at > c.now {
-		c.timers.Set(timer{at, job.ID, startTimer})
+	if job.early = job.Spec.GetStartAt() > c.now; job.early {
+		c.timers.Set(timer{job.Spec.GetStartAt(), job.ID, startTimer})
 	}
 }
 

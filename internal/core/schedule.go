@@ -69,7 +69,7 @@ func (c *Core) keeps(share *Share) bool {
 		return false
 	}
 	turnOver := c.now-share.turnStart >= sched.Turn+setupsPerTurn*share.pace.setupTime
-	return c.ready(job) > 0 && !sched.Contested(c.view, c.claim(job), node.shown, turnOver)
+	return job.ready() > 0 && !sched.Contested(c.view, c.claim(job), node.shown, turnOver)
 }
 
 // grant starts a share's turn with one task. Other grants of the same plan need the rest.
@@ -93,9 +93,9 @@ func (c *Core) feed(share *Share) {
 	}
 	// Near the end of a job batches shrink, so that its shares finish together.
 	shares := int64(job.shares.Len())
-	size = max(min(size, c.ready(job)/(2*shares)), 1)
+	size = max(min(size, job.ready()/(2*shares)), 1)
 	for share.held <= size*(batches-1) {
-		if len(share.Batches) > 0 && (share.Batches[0].Alone || c.ready(job) < shares) {
+		if len(share.Batches) > 0 && (share.Batches[0].Alone || job.ready() < shares) {
 			return
 		}
 		if !c.handOut(share, size, false) {
@@ -122,7 +122,7 @@ func (c *Core) handOut(share *Share, size int64, insist bool) bool {
 func (c *Core) claim(job *Job) *sched.Job {
 	claim := &sched.Job{
 		ID: job.ID, Shape: job.shape, Priority: job.Spec.GetPriority(),
-		Shares: int64(job.shares.Len()), Wants: c.ready(job), Turn: job.turn,
+		Shares: int64(job.shares.Len()), Wants: job.ready(), Turn: job.turn,
 	}
 	if limit := job.Spec.GetMaxRunning(); limit > 0 {
 		claim.Wants = min(claim.Wants, limit-claim.Shares)

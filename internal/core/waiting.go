@@ -98,6 +98,7 @@ func (c *Core) extract(job *Job, waiting Waiting, first, end int64) Span {
 
 // wake ends a back-off, or notes that a job's starting time has come.
 func (c *Core) wake(job *Job, first int64) {
+	job.early = job.early && job.Spec.GetStartAt() > c.now
 	if waiting, ok := job.delayed.Get(first); ok && waiting.NotBefore <= c.now {
 		job.delayed.Delete(first)
 		job.delayedTasks -= waiting.Count

@@ -77,11 +77,13 @@ func describe(refusals [sched.Refusals]int) string {
 func (c *Core) Why(job *Job) []string {
 	job.tally()
 	if !job.State().Live() {
-		ending := fmt.Sprintf("Nothing is waiting: the job's state is %s", job.State().Word())
-		if job.Reason != "" {
+		ending := "has " + job.State().Word()
+		if job.State() == api.State_STATE_CANCELLED {
+			ending = "was cancelled"
+		} else if job.Halt == api.State_STATE_FAILED {
 			ending += ", because " + job.Reason
 		}
-		return []string{ending + "."}
+		return []string{"Nothing is waiting: the job " + ending + "."}
 	}
 	var reasons []string
 	say := func(format string, args ...any) { reasons = append(reasons, fmt.Sprintf(format, args...)) }
@@ -91,11 +93,11 @@ func (c *Core) Why(job *Job) []string {
 	switch {
 	case job.Waiting == 0:
 		say("Nothing is waiting: %s running.", spec.Count(job.Running, "task"))
-	case job.Spec.GetStartAt() > c.now:
+	case job.early:
 		say("It starts in %s, as --at asks.", until(job.Spec.GetStartAt()))
-	case c.ready(job) > 0 && limit > 0 && int64(job.shares.Len()) >= limit:
+	case job.ready() > 0 && limit > 0 && int64(job.shares.Len()) >= limit:
 		say("It is at its limit of --max-running %d.", limit)
-	case c.ready(job) > 0:
+	case job.ready() > 0:
 		reasons = c.whyNoRoom(job)
 	case job.delayedTasks == 0:
 		say("All its waiting tasks are queued in its shares, and about to start.")

@@ -1,0 +1,93 @@
+package core_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+)
+
+func (s *script) printAttempt(attempt core.Attempt) {
+	how := fmt.Sprint("exit ", attempt.GetExitCode())
+	if attempt.GetError() != "" {
+		how = attempt.GetError()
+	}
+	fmt.Fprintf(s.out, "task %d.%d, attempt %d on %s, ran %v: %s -> %s\n",
+		attempt.Job, attempt.Position+1, attempt.GetNumber(), attempt.GetNode(), time.Duration(attempt.GetRunTimeNs()), how, attempt.State.Word())
+}
+
+// printMail prints one line for each message that says anything.
+func (s *script) printMail(mail core.Mail) {
+	var parts []string
+	if mail.Orders.GetRegister() {
+		parts = append(parts, "register")
+	}
+	if terms := mail.Orders.GetTerms(); terms != nil {
+		parts = append(parts, fmt.Sprint("heartbeat every ", time.Duration(terms.GetHeartbeatNs())))
+	}
+	opens := 0
+	for i, order := range mail.Orders.GetOrders() {
+		if order.GetOpen() != nil {
+			opens++
+		}
+		parts = append(parts, describeOrder(order, mail.Jobs[i].ID))
+	}
+	if opens > 4 {
+		parts = append(parts[:len(parts)-len(mail.Jobs)], fmt.Sprintf("open %d shares, in %d orders", opens, len(mail.Jobs)))
+	}
+	if len(parts) > 0 {
+		fmt.Fprintf(s.out, "to %s: %s\n", mail.Node, strings.Join(parts, "; "))
+	}
+}
+
+func describeOrder(order *api.Order, job int64) string {
+	share := fmt.Sprint("s", order.GetShare())
+	indexes := func(tasks *api.Slice) string {
+		if tasks.GetCount() == 1 {
+			return fmt.Sprint(tasks.GetFirst() + 1)
+		}
+		return fmt.Sprintf("%d-%d", tasks.GetFirst()+1, tasks.GetFirst()+tasks.GetCount())
+	}
+	switch kind := order.GetKind().(type) {
+	case *api.Order_Open:
+		return "open " + share
+	case *api.Order_Batch:
+		text := fmt.Sprintf("run %d.%s in %s", job, indexes(kind.Batch.GetTasks()), share)
+		if attempt := kind.Batch.GetAttempt(); attempt > 1 {
+			text += fmt.Sprint(" as attempt ", attempt)
+		}
+		return text
+	case *api.Order_Abort:
+		return fmt.Sprintf("abort task %s in %s", indexes(kind.Abort), share)
+	case *api.Order_TimeLimitNs:
+		return fmt.Sprintf("limit %s to %v", share, time.Duration(kind.TimeLimitNs))
+	case *api.Order_Release:
+		return "release " + share
+	}
+	return "stop " + share
+}
+
+// printJobs prints the jobs whose counts have changed.
+func (s *script) printJobs() {
+	for _, id := range slices.Sorted(maps.Keys(s.jobs)) {
+		job := s.jobs[id]
+		var counts []string
+		for i, n := range []int64{job.Running, job.Waiting, job.Succeeded, job.Failed, job.Cancelled()} {
+			if n > 0 {
+				counts = append(counts, fmt.Sprint(n, " ", []string{"running", "waiting", "succeeded", "failed", "cancelled"}[i]))
+			}
+		}
+		line := fmt.Sprintf("job %d %s: %s", id, job.State().Word(), strings.Join(counts, ", "))
+		if job.EndedAt != 0 {
+			line += "; ended"
+		}
+		if s.shown[id] != line {
+			s.shown[id] = line
+			fmt.Fprintln(s.out, line)
+		}
+	}
+}

@@ -1,0 +1,302 @@
+package core_test
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/datadriven"
+	"github.com/spf13/pflag"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/sim"
+	"github.com/skep/skep/internal/spec"
+)
+
+// TestScripts runs testdata against the core. After each command the core settles, its invariants are
+// checked, and its orders, attempts and job counts are printed. Tasks are named JOB.INDEX.
+//
+//	node NAME cpus=N [mem=SIZE] [label=K=V]   a node joins
+//	submit, set job=J, retry job=J            the input is flags; submit also has takes=D, for each task, and after=D
+//	cancel job=J [task=I], rm job=J, why job=J
+//	start NODE task=J.I                       the task starts, and is announced
+//	finish NODE task=J.I [exit=N] [outcome=O] [took=D]
+//	return NODE, comply NODE, kill-runners NODE, reboot NODE
+//	cut NODE, mend NODE                       messages either way are dropped, until it says hello again
+//	hold NODE, release NODE                   orders are delayed
+//	forget NODE                               the node loses its shares without a word
+//	heartbeat NODE [interval=D]
+//	forge NODE as=OTHER                       it sends another node's results as its own
+//	wait for=D                                time passes, and nodes that are not cut off are heard
+//	run for=D                                 the same, and tasks run; only totals are printed
+func TestScripts(t *testing.T) {
+	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+		s := &script{
+			t: t, now: time.Now().UnixNano(), nodes: map[string]*node{}, jobs: map[int64]*core.Job{},
+			takes: map[int64]time.Duration{}, shown: map[int64]string{}, ended: map[[2]int64]core.Attempt{},
+		}
+		s.core = core.New(core.Config{NodeTimeout: 30 * time.Second}, core.Stored{}, s.now)
+		datadriven.RunTest(t, path, s.run)
+	})
+}
+
+type script struct {
+	t     *testing.T
+	core  *core.Core
+	now   int64
+	nodes map[string]*node
+	jobs  map[int64]*core.Job
+	takes map[int64]time.Duration
+	// shown is each job's last printed line, and ended each task's last attempt.
+	shown map[int64]string
+	ended map[[2]int64]core.Attempt
+	out   io.Writer
+}
+
+type node struct {
+	sim.Node
+	cut, holding bool
+	held         []*api.Orders
+}
+
+func (s *script) run(t *testing.T, d *datadriven.TestData) string {
+	var out strings.Builder
+	s.t, s.out = t, &out
+	args := map[string]string{}
+	for _, arg := range d.CmdArgs {
+		args[arg.Key] = strings.Join(arg.Vals, ",")
+	}
+	var err error
+	switch d.Cmd {
+	case "submit":
+		err = s.submit(d.Input, args)
+	case "set", "retry", "cancel", "rm", "why":
+		err = s.control(d.Cmd, d.Input, args)
+	case "wait", "run":
+		s.pass(s.duration(args["for"]), d.Cmd == "run")
+	default:
+		name := d.CmdArgs[0].Key
+		if s.nodes[name] == nil {
+			s.nodes[name] = &node{Node: sim.Node{Name: name}}
+		}
+		s.act(d.Cmd, s.nodes[name], args)
+	}
+	if err != nil {
+		fmt.Fprintln(&out, "refused:", err)
+	}
+	s.settle()
+	s.printJobs()
+	return cmp.Or(out.String(), "nothing")
+}
+
+func (s *script) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *script) duration(text string) time.Duration {
+	d, err := time.ParseDuration(cmp.Or(text, "0"))
+	s.must(err)
+	return d
+}
+
+func (s *script) number(text string) (n int64) {
+	_, err := fmt.Sscan(cmp.Or(text, "0"), &n)
+	s.must(err)
+	return n
+}
+
+func (s *script) draft(input string) *spec.Draft {
+	draft, flags := spec.NewDraft(), pflag.NewFlagSet("", pflag.ContinueOnError)
+	draft.AddFlags(flags, false)
+	s.must(flags.Parse(strings.Fields(input)))
+	return draft
+}
+
+func (s *script) submit(input string, args map[string]string) error {
+	draft := s.draft(input)
+	draft.SetCommand([]string{"true"})
+	request, command, err := draft.Request(nil)
+	s.must(err)
+	job := &core.Job{Spec: request.GetSpec(), Total: command.Total}
+	if after := args["after"]; after != "" {
+		job.Spec.StartAt = s.now + int64(s.duration(after))
+	}
+	if err := s.core.Submit(job); err != nil {
+		return err
+	}
+	s.jobs[job.ID], s.takes[job.ID] = job, s.duration(args["takes"])
+	return nil
+}
+
+func (s *script) control(command, input string, args map[string]string) error {
+	job := s.jobs[s.number(args["job"])]
+	switch {
+	case command == "set":
+		return s.core.Set(job, s.draft(input).Edit())
+	case command == "retry":
+		retry := core.Retry{Edit: s.draft(input).Edit()}
+		for position := range job.Total {
+			if last := s.ended[[2]int64{job.ID, position}]; last.State != api.State_STATE_SUCCEEDED {
+				retry.Add(position, 1, last.GetNumber(), last.State)
+			}
+		}
+		return s.core.Retry(job, retry)
+	case command == "why":
+		fmt.Fprintln(s.out, strings.Join(s.core.Why(job), "\n"))
+	case command == "rm":
+		s.core.Remove(job)
+	case args["task"] != "":
+		s.core.CancelTask(job, s.number(args["task"])-1)
+	default:
+		s.core.Cancel(job)
+	}
+	return nil
+}
+
+func (s *script) act(command string, n *node, args map[string]string) {
+	switch command {
+	case "node":
+		s.join(n, args)
+	case "start":
+		n.Announce(s.running(n, args["task"]))
+	case "finish":
+		share := s.running(n, args["task"])
+		share.StartedAt = s.now - int64(s.duration(cmp.Or(args["took"], "1s")))
+		outcome := api.Outcome(api.Outcome_value["OUTCOME_"+strings.ToUpper(cmp.Or(args["outcome"], "exited"))])
+		n.Finish(share, outcome, int32(s.number(args["exit"])), s.now)
+	case "return", "comply", "kill-runners":
+		for _, share := range n.Shares {
+			map[string]func(*sim.Share){"return": n.Return, "kill-runners": n.End, "comply": func(share *sim.Share) { n.Comply(share, s.now) }}[command](share)
+		}
+	case "cut":
+		n.cut = true
+	case "reboot", "mend":
+		if n.cut = false; command == "reboot" {
+			n.Reboot()
+		}
+		s.report(n, n.Hello())
+	case "hold":
+		n.holding = true
+	case "release":
+		for _, orders := range n.held {
+			n.Obey(orders)
+		}
+		n.holding, n.held = false, nil
+	case "forget":
+		n.Shares = nil
+	case "heartbeat":
+		n.Interval = cmp.Or(int64(s.duration(args["interval"])), n.Interval)
+		s.report(n, n.Heartbeat())
+	case "forge":
+		report := s.nodes[args["as"]].Report(s.now)
+		report.Number, report.Heartbeat = 0, s.nodes[args["as"]].Heartbeat().GetHeartbeat()
+		s.report(n, report)
+	default:
+		s.t.Fatalf("unknown command %s", command)
+	}
+}
+
+func (s *script) join(n *node, args map[string]string) {
+	memory, err := spec.ParseSize(cmp.Or(args["mem"], "16G"))
+	s.must(err)
+	n.Machine = &api.Machine{Capacity: &api.Resources{MilliCpus: 1000 * s.number(args["cpus"]), Memory: memory}}
+	if label := args["label"]; label != "" {
+		s.must(spec.AddLabel(&n.Machine.Labels, label))
+	}
+	_, err = s.core.AddNode(n.Name, false)
+	s.must(err)
+	s.report(n, n.Hello())
+}
+
+// running returns the share in which a task runs, after starting it if it is next there.
+func (s *script) running(n *node, name string) *sim.Share {
+	for _, share := range slices.Backward(n.Shares) {
+		is := func(task sim.Task) bool { return fmt.Sprintf("%d.%d", share.GetJob(), task.Position+1) == name }
+		if len(share.Queue) > 0 && is(share.Queue[0]) {
+			n.Start(share, s.now)
+		}
+		if share.Current != nil && is(*share.Current) {
+			return share
+		}
+	}
+	s.t.Fatalf("task %s is neither running nor next on %s", name, n.Name)
+	return nil
+}
+
+func (s *script) report(n *node, report *api.Report) bool {
+	if report != nil && !n.cut {
+		s.must(s.core.Report(n.Name, report))
+	}
+	return report != nil && !n.cut
+}
+
+func (s *script) eachNode() []*node {
+	return slices.SortedFunc(maps.Values(s.nodes), func(a, b *node) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// settle carries messages until there are no more.
+func (s *script) settle() {
+	for busy := true; busy; {
+		changes := s.core.Settle()
+		s.must(s.core.Check())
+		for _, attempt := range changes.Attempts {
+			s.ended[[2]int64{attempt.Job, attempt.Position}] = attempt
+			s.printAttempt(attempt)
+		}
+		for _, mail := range changes.Mail {
+			s.printMail(mail)
+			switch n := s.nodes[mail.Node]; {
+			case n.cut:
+			case n.holding:
+				n.held = append(n.held, mail.Orders)
+			default:
+				n.Obey(mail.Orders)
+			}
+		}
+		busy = false
+		for _, n := range s.eachNode() {
+			if !n.cut && s.report(n, n.Report(s.now)) {
+				busy = true
+			}
+		}
+	}
+}
+
+// pass lets time go by, in steps much shorter than any task.
+func (s *script) pass(duration time.Duration, work bool) {
+	const step = 10 * time.Millisecond
+	out := s.out
+	if work {
+		s.out = io.Discard
+	}
+	for elapsed := time.Duration(0); elapsed < duration; elapsed += step {
+		for _, n := range s.eachNode() {
+			for _, share := range n.Shares {
+				if work {
+					n.Start(share, s.now)
+				}
+				if work && share.Current != nil && s.now+int64(step)-share.StartedAt >= int64(s.takes[share.GetJob()]) {
+					n.Finish(share, api.Outcome_OUTCOME_EXITED, 0, s.now+int64(step))
+				}
+			}
+		}
+		s.now += int64(step)
+		s.core.Advance(s.now)
+		for _, n := range s.eachNode() {
+			if s.report(n, n.Report(s.now)); elapsed%time.Second == 0 {
+				s.report(n, n.Heartbeat())
+			}
+		}
+		s.settle()
+	}
+	s.out = out
+}

@@ -1,0 +1,212 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/spec"
+)
+
+var (
+	seeds    = flag.Uint64("seeds", 12, "how many seeds to run")
+	onlySeed = flag.Uint64("seed", 0, "run only this seed")
+)
+
+const steps = 600
+
+func eachSeed(t *testing.T, run func(*world)) {
+	for seed := uint64(1); seed <= max(*seeds, *onlySeed); seed++ {
+		if *onlySeed == 0 || seed == *onlySeed {
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+				t.Parallel()
+				run(newWorld(t, seed))
+			})
+		}
+	}
+}
+
+// Under any faults the invariants hold, no task succeeds twice, and all jobs end once the faults do.
+func TestFaults(t *testing.T) {
+	eachSeed(t, func(w *world) {
+		w.run(true)
+		for _, id := range w.jobs {
+			if job := w.job(id); job != nil && job.EndedAt == 0 {
+				w.t.Errorf("job %d has not ended", id)
+			}
+		}
+	})
+}
+
+// Dropped messages, and crashes of the server and of agents, cost no task a second run.
+func TestRestartsRepeatNothing(t *testing.T) {
+	eachSeed(t, func(w *world) {
+		w.run(false)
+		for _, id := range w.jobs {
+			job := w.job(id)
+			if job.State() != api.State_STATE_SUCCEEDED {
+				w.t.Errorf("job %d is %v", id, job.State())
+			}
+			for position := range job.Total {
+				if runs := w.runs[taskID{id, position}]; runs != 1 {
+					w.t.Errorf("task %d of job %d ran %d times", position, id, runs)
+				}
+			}
+		}
+		if w.lost > 0 || len(w.jobs) == 0 {
+			w.t.Errorf("%d attempts of %d jobs were lost", w.lost, len(w.jobs))
+		}
+	})
+}
+
+func TestSeedDecidesAll(t *testing.T) {
+	first, second := newWorld(t, 1), newWorld(t, 1)
+	first.run(true)
+	second.run(true)
+	if first.log.Len() == 0 || first.log.String() != second.log.String() {
+		t.Errorf("two runs of one seed differ:\n%s\n%s", &first.log, &second.log)
+	}
+}
+
+// run takes random steps, then heals. Unless harsh is set, no node or runner is lost, no task fails and
+// no user interferes.
+func (w *world) run(harsh bool) {
+	for range steps {
+		w.now += w.random.Int64N(int64(20 * time.Millisecond))
+		p := w.peers[w.random.IntN(len(w.peers))]
+		if harsh && w.random.IntN(12) == 0 {
+			w.harm(p)
+		}
+		w.core.Advance(w.now)
+		w.stepNode(p, harsh)
+		submitted := int64(0)
+		if w.random.IntN(30) == 0 {
+			submitted = w.submit(harsh)
+		}
+		if w.random.IntN(150) == 0 {
+			w.crash() // before the commit
+			continue
+		}
+		mail := w.commit()
+		if submitted != 0 {
+			w.jobs = append(w.jobs, submitted)
+		}
+		if w.random.IntN(150) == 0 {
+			w.crash() // after the commit, before anyone hears of it
+			continue
+		}
+		w.deliver(mail)
+		if harsh && len(w.jobs) > 0 && w.random.IntN(15) == 0 {
+			w.interfere(w.job(w.jobs[w.random.IntN(len(w.jobs))]))
+			w.deliver(w.commit())
+		}
+	}
+	w.heal()
+}
+
+func (w *world) stepNode(p *peer, harsh bool) {
+	switch roll := w.random.IntN(100); {
+	case !p.open && roll < 40:
+		w.connect(p)
+	case roll < 3:
+		w.hangUp(p)
+	case roll < 5:
+		w.hangUp(p)
+		p.RestartAgent()
+	}
+	ending := succeed
+	if harsh {
+		ending = func() (api.Outcome, int32) {
+			if roll := w.random.IntN(200); roll < 8 {
+				return api.Outcome(1 + roll%7), 1
+			}
+			return succeed()
+		}
+	}
+	for _, share := range p.Shares {
+		for range w.random.IntN(6) {
+			w.work(p, share, ending)
+		}
+	}
+	w.send(p, w.random.IntN(5) == 0)
+	w.carryUp(p, w.random.IntN(4))
+	w.carryDown(p, w.random.IntN(4))
+}
+
+func (w *world) harm(p *peer) {
+	switch w.random.IntN(6) {
+	case 0:
+		w.hangUp(p)
+		p.Reboot()
+	case 1:
+		if len(p.Shares) > 0 {
+			p.End(p.Shares[w.random.IntN(len(p.Shares))])
+		}
+	case 2:
+		p.cutOff = !p.cutOff
+	case 3:
+		w.now -= w.random.Int64N(int64(10 * time.Second))
+	default:
+		// The node is cut off for about the timeout, while the others are heard.
+		p.cutOff = true
+		for range 10 + w.random.IntN(12) {
+			w.now += int64(nodeTimeout / 15)
+			w.core.Advance(w.now)
+			for _, other := range w.peers {
+				w.send(other, true)
+				w.carryUp(other, len(other.up))
+			}
+		}
+		p.cutOff = false
+	}
+}
+
+func (w *world) submit(harsh bool) int64 {
+	pick := func(values ...int64) int64 { return values[w.random.IntN(len(values))] }
+	job := &core.Job{User: "owner", Spec: &api.JobSpec{
+		Command: []string{"true"}, Repeat: pick(1, 1, 2, 5, 30, 150), Priority: int32(pick(0, 0, 0, 1)),
+		Needs:      &api.Resources{MilliCpus: pick(500, 1000, 1000, 2000), Memory: pick(0, 0, 3)},
+		MaxRunning: pick(0, 0, 1, 3), NoRerun: w.random.IntN(6) == 0, StartAt: pick(0, 0, 0, w.now+int64(time.Second)),
+	}}
+	if harsh {
+		job.Spec.Retries, job.Spec.MaxFailures = int32(pick(0, 1, 3)), pick(0, 0, 0, 2)
+	}
+	command, err := spec.Validate(job.Spec)
+	w.must(err)
+	job.Total = command.Total
+	w.must(w.core.Submit(job))
+	return job.ID
+}
+
+// interfere is a user's command. Refusals are part of the game, so errors are not looked at.
+func (w *world) interfere(job *core.Job) {
+	if job == nil {
+		return
+	}
+	switch w.random.IntN(8) {
+	case 0:
+		w.core.Cancel(job)
+	case 1:
+		w.core.Remove(job)
+	case 2, 3:
+		w.core.CancelTask(job, w.random.Int64N(job.Total))
+	case 4:
+		changed := &api.JobSpec{MaxRunning: w.random.Int64N(3), TimeLimitNs: w.random.Int64N(3), Needs: &api.Resources{MilliCpus: 500 << w.random.IntN(3)}}
+		_ = w.core.Set(job, &api.Edit{Spec: changed, Fields: []string{"max_running", "time_limit_ns", "needs.milli_cpus"}})
+	default:
+		var retry core.Retry
+		found := false
+		for _, run := range w.tasks(job) {
+			if !run.Live && run.State != api.State_STATE_SUCCEEDED {
+				retry.Add(run.First, run.Count, run.Attempt.GetNumber(), run.State)
+				found = true
+			}
+		}
+		if found {
+			_ = w.core.Retry(job, retry)
+		}
+	}
+}

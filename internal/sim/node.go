@@ -1,0 +1,205 @@
+// Package sim has what it takes to run the core on a virtual clock: a model of a node, which obeys orders
+// and reports events as an agent and its runners do, but runs nothing. Its driver decides when tasks start
+// and how they end.
+package sim
+
+import (
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/skep/skep/api"
+)
+
+// Node is a model of an agent with its runners.
+type Node struct {
+	Name    string
+	Machine *api.Machine
+	Shares  []*Share
+	// Applied is the sequence of the last orders.
+	Applied  int64
+	Interval int64
+
+	// unstored is the events that the server has not acknowledged, and sent how many went out on this stream.
+	unstored []*api.Event
+	sent     int
+	// reports has the size of each report that is not acknowledged; number is the last one's.
+	reports []int
+	number  int64
+}
+
+// Share is a model of a runner.
+type Share struct {
+	*api.Holding
+	Queue []Task
+	// Current is the task that runs, and StartedAt since when.
+	Current   *Task
+	StartedAt int64
+	// Interrupted is set when the current task is to be ended, and Stopping when the share then is too.
+	Interrupted, Stopping, Ended bool
+}
+
+// Task is one hand-out of a task.
+type Task struct {
+	Batch, Position int64
+	Attempt         int32
+}
+
+func (t Task) slice() *api.Slice { return &api.Slice{Batch: t.Batch, First: t.Position, Count: 1} }
+
+// Hello opens a new stream.
+func (n *Node) Hello() *api.Report {
+	n.sent, n.reports, n.number = 0, nil, 0
+	report := n.Heartbeat()
+	report.Hello = &api.Hello{Protocol: api.Protocol, Machine: n.Machine, Instance: n.Name}
+	return report
+}
+
+// Heartbeat says what the node holds.
+func (n *Node) Heartbeat() *api.Report {
+	beat := &api.Heartbeat{Applied: n.Applied, IntervalNs: n.Interval}
+	for _, share := range n.Shares {
+		beat.Holdings = append(beat.Holdings, proto.CloneOf(share.Holding))
+	}
+	return &api.Report{Heartbeat: beat}
+}
+
+// Report returns the events that have not been sent on this stream, or nil.
+func (n *Node) Report(now int64) *api.Report {
+	if n.sent == len(n.unstored) {
+		return nil
+	}
+	n.number++
+	report := proto.CloneOf(&api.Report{Events: n.unstored[n.sent:], Number: n.number, Clock: now})
+	n.sent, n.reports = len(n.unstored), append(n.reports, len(report.GetEvents()))
+	return report
+}
+
+// Obey applies a message from the server.
+func (n *Node) Obey(orders *api.Orders) {
+	for len(n.reports) > 0 && n.number-int64(len(n.reports)) < orders.GetStored() {
+		for _, event := range n.unstored[:n.reports[0]] {
+			if event.GetEnded() != "" {
+				n.forget(event.GetShare())
+			}
+		}
+		n.unstored, n.sent, n.reports = n.unstored[n.reports[0]:], n.sent-n.reports[0], n.reports[1:]
+	}
+	if terms := orders.GetTerms(); terms != nil {
+		n.Interval = terms.GetHeartbeatNs()
+	}
+	for _, order := range orders.GetOrders() {
+		if open := order.GetOpen(); open != nil {
+			n.Shares = append(n.Shares, &Share{Holding: &api.Holding{
+				Share: order.GetShare(), Job: open.GetJob(), Needs: open.GetSpec().GetNeeds(), TimeLimitNs: open.GetSpec().GetTimeLimitNs(),
+			}})
+		} else if share := n.Share(order.GetShare()); share != nil {
+			n.obey(share, order)
+		}
+	}
+	n.Applied = orders.GetSequence()
+}
+
+func (n *Node) obey(share *Share, order *api.Order) {
+	switch kind := order.GetKind().(type) {
+	case *api.Order_Batch:
+		tasks := kind.Batch.GetTasks()
+		share.LastBatch = tasks.GetBatch()
+		for i := range tasks.GetCount() {
+			share.Queue = append(share.Queue, Task{tasks.GetBatch(), tasks.GetFirst() + i, kind.Batch.GetAttempt()})
+		}
+		if share.Stopping && !share.Ended {
+			n.Return(share)
+		}
+	case *api.Order_Abort:
+		named := func(task Task) bool { return kind.Abort.Contains(task.Batch, task.Position) }
+		share.Interrupted = share.Interrupted || share.Current != nil && named(*share.Current)
+		if slices.ContainsFunc(share.Queue, named) {
+			n.Return(share)
+		}
+	case *api.Order_TimeLimitNs:
+		share.TimeLimitNs = kind.TimeLimitNs
+	case *api.Order_Release:
+		n.forget(share.GetShare())
+	case *api.Order_Stop:
+		share.Stopping, share.Interrupted = true, share.Current != nil
+		n.Return(share)
+	}
+}
+
+// Share returns the share with a number, or nil.
+func (n *Node) Share(id int64) *Share {
+	if i := slices.IndexFunc(n.Shares, func(s *Share) bool { return s.GetShare() == id }); i >= 0 {
+		return n.Shares[i]
+	}
+	return nil
+}
+
+func (n *Node) forget(id int64) {
+	n.Shares = slices.DeleteFunc(n.Shares, func(s *Share) bool { return s.GetShare() == id })
+}
+
+func (n *Node) emit(share *Share, task Task, event *api.Event) {
+	event.Share, event.Tasks = share.GetShare(), task.slice()
+	n.unstored = append(n.unstored, event)
+}
+
+// Start starts a share's next task, if it is free to, and says whether it did.
+func (n *Node) Start(share *Share, now int64) bool {
+	if share.Current != nil || len(share.Queue) == 0 || share.Ended {
+		return false
+	}
+	share.Current, share.Queue, share.StartedAt = new(share.Queue[0]), share.Queue[1:], now
+	return true
+}
+
+// Announce reports that the current task is running, unless it already has.
+func (n *Node) Announce(share *Share) {
+	if share.Running == nil {
+		share.Running = share.Current.slice()
+		n.emit(share, *share.Current, &api.Event{Kind: &api.Event_Started{Started: &api.Started{Pid: 1, Clock: share.StartedAt}}})
+	}
+}
+
+// Finish ends the current task.
+func (n *Node) Finish(share *Share, outcome api.Outcome, exitCode int32, now int64) {
+	result := &api.Attempt{Outcome: outcome, ExitCode: exitCode, StartedAt: share.StartedAt, RunTimeNs: now - share.StartedAt}
+	if outcome != api.Outcome_OUTCOME_EXITED {
+		result.Error = outcome.Word()
+	}
+	n.emit(share, *share.Current, &api.Event{Kind: &api.Event_Result{Result: result}})
+	share.Current, share.Running, share.Interrupted = nil, nil, false
+}
+
+// Return gives back the tasks that wait in a share.
+func (n *Node) Return(share *Share) {
+	for _, task := range share.Queue {
+		n.emit(share, task, &api.Event{Kind: &api.Event_Returned{Returned: true}})
+	}
+	share.Queue = nil
+}
+
+// Comply ends whatever a share was ordered to end.
+func (n *Node) Comply(share *Share, now int64) {
+	if share.Interrupted {
+		n.Finish(share, api.Outcome_OUTCOME_STOPPED, 143, now)
+	}
+	if share.Stopping {
+		n.End(share)
+	}
+}
+
+// End is the exit or death of a share's runner.
+func (n *Node) End(share *Share) {
+	if !share.Ended {
+		share.Ended, share.Interrupted, share.Current, share.Running, share.Queue = true, false, nil, nil, nil
+		n.emit(share, Task{}, &api.Event{Kind: &api.Event_Ended{Ended: "its runner died"}})
+	}
+}
+
+// RestartAgent loses what only the agent knew. The stream must end too.
+func (n *Node) RestartAgent() { n.Applied, n.Interval = 0, 0 }
+
+// Reboot loses everything. The stream must end too.
+func (n *Node) Reboot() { *n = Node{Name: n.Name, Machine: n.Machine, Applied: math.MaxInt64} }

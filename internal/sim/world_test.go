@@ -1,0 +1,272 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/store"
+)
+
+const nodeTimeout = 30 * time.Second
+
+// world is a server, made of the real core and store, and model nodes at the far ends of streams.
+type world struct {
+	t      *testing.T
+	random *rand.Rand
+	now    int64
+	store  *store.Store
+	core   *core.Core
+	peers  []*peer
+	// log is every decision, for comparing two runs of one seed.
+	log strings.Builder
+
+	// jobs are those that were acknowledged.
+	jobs []int64
+	// runs counts executions, and accepted holds the tasks whose success is stored.
+	runs     map[taskID]int
+	accepted map[taskID]bool
+	lost     int
+}
+
+type taskID struct{ job, position int64 }
+
+// peer is a node and its stream, which holds the messages in flight.
+type peer struct {
+	*Node
+	open bool
+	up   []*api.Report
+	down []*api.Orders
+	// linked is whether the server takes this stream for the node's.
+	linked bool
+	// cutOff drops all messages without either end noticing.
+	cutOff bool
+}
+
+func newWorld(t *testing.T, seed uint64) *world {
+	t.Helper()
+	s, err := store.Open(filepath.Join(t.TempDir(), "db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { s.Close() })
+	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), now: int64(time.Hour), store: s, runs: map[taskID]int{}, accepted: map[taskID]bool{}}
+	w.crash()
+	for i := range 1 + w.random.IntN(4) {
+		name, err := w.core.AddNode(fmt.Sprint("n", i), false)
+		w.must(err)
+		capacity := &api.Resources{MilliCpus: 1000 * (2 + w.random.Int64N(3)), Memory: 8}
+		w.peers = append(w.peers, &peer{Node: &Node{Name: name, Machine: &api.Machine{Capacity: capacity}}})
+	}
+	w.deliver(w.commit())
+	return w
+}
+
+func (w *world) must(err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+// crash loses whatever the server has not committed, and every stream.
+func (w *world) crash() {
+	state, err := w.store.Load("owner")
+	w.must(err)
+	w.core = core.New(core.Config{NodeTimeout: nodeTimeout}, state.Stored, w.now)
+	for _, p := range w.peers {
+		p.open, p.linked, p.up, p.down = false, false, nil, nil
+	}
+}
+
+// commit ends a turn of the server's loop, and returns the mail that it has yet to send.
+func (w *world) commit() []core.Mail {
+	changes := w.core.Settle()
+	w.must(w.core.Check())
+	w.must(w.store.Commit(&store.Commit{Changes: changes}))
+	for _, attempt := range changes.Attempts {
+		task := taskID{attempt.Job, attempt.Position}
+		if w.accepted[task] {
+			w.t.Fatalf("task %v has an attempt after its success", task)
+		}
+		w.accepted[task] = attempt.State == api.State_STATE_SUCCEEDED
+		if attempt.GetOutcome() == api.Outcome_OUTCOME_LOST {
+			w.lost++
+		}
+		fmt.Fprintln(&w.log, task, attempt.GetNumber(), attempt.GetNode(), attempt.State)
+	}
+	for _, job := range changes.Jobs {
+		if w.random.IntN(10) == 0 || job.EndedAt != 0 {
+			w.checkStored(job)
+		}
+	}
+	return changes.Mail
+}
+
+func (w *world) deliver(mail []core.Mail) {
+	for _, m := range mail {
+		for _, p := range w.peers {
+			if p.Name == m.Node && p.linked && p.open {
+				p.down = append(p.down, m.Orders)
+			}
+		}
+	}
+}
+
+// tasks reads all of a job's tasks from the store.
+func (w *world) tasks(job *core.Job) (runs []store.Run) {
+	for query := (store.TaskQuery{Job: job.ID, To: job.Total}); query.From < query.To; {
+		page, err := w.store.Tasks(context.Background(), query)
+		w.must(err)
+		runs, query.From = append(runs, page.Runs...), page.Next
+	}
+	return runs
+}
+
+// checkStored compares a job's counts with the states that a listing would give its tasks.
+func (w *world) checkStored(job *core.Job) {
+	if job.Removed {
+		return
+	}
+	counts := map[api.State]int64{}
+	for _, run := range w.tasks(job) {
+		counts[run.State] += run.Count
+		if (run.State == api.State_STATE_SUCCEEDED) != w.accepted[taskID{job.ID, run.First}] {
+			w.t.Fatalf("task %d of job %d is listed as %v", run.First, job.ID, run.State)
+		}
+	}
+	listed := [...]int64{
+		counts[api.State_STATE_WAITING], counts[api.State_STATE_RUNNING], counts[api.State_STATE_SUCCEEDED],
+		counts[api.State_STATE_FAILED], counts[api.State_STATE_CANCELLED],
+	}
+	if counted := [...]int64{job.Waiting, job.Running, job.Succeeded, job.Failed, job.Cancelled()}; counted != listed {
+		w.t.Fatalf("job %d counts %v, and its tasks are %v", job.ID, counted, listed)
+	}
+}
+
+// job returns a job as the server would hand it to the core, or nil if it was removed.
+func (w *world) job(id int64) *core.Job {
+	job := w.core.Job(id)
+	if job == nil {
+		job, _ = w.store.WriterJob(id)
+	}
+	if job == nil || job.Removed {
+		return nil
+	}
+	return job
+}
+
+func (w *world) connect(p *peer) {
+	p.open, p.linked, p.up, p.down = true, false, []*api.Report{p.Hello()}, nil
+}
+
+// send has a node report its events and, if beat is set, a heartbeat.
+func (w *world) send(p *peer, beat bool) {
+	if !p.open {
+		return
+	}
+	if report := p.Report(w.now); report != nil {
+		p.up = append(p.up, report)
+	}
+	if beat {
+		p.up = append(p.up, p.Heartbeat())
+	}
+}
+
+// carryUp has the server take up to n of a node's messages.
+func (w *world) carryUp(p *peer, n int) {
+	for ; n > 0 && len(p.up) > 0 && !p.cutOff; n-- {
+		w.must(w.core.Report(p.Name, p.up[0]))
+		p.up, p.linked = p.up[1:], true
+	}
+}
+
+// carryDown has a node take up to n of the server's messages.
+func (w *world) carryDown(p *peer, n int) {
+	for ; n > 0 && len(p.down) > 0 && !p.cutOff; n-- {
+		orders := p.down[0]
+		p.down = p.down[1:]
+		if orders.GetRegister() {
+			w.hangUp(p)
+			return
+		}
+		p.Obey(orders)
+	}
+}
+
+// hangUp ends a stream at the node's end. What was in flight is lost, and the server may not notice.
+func (w *world) hangUp(p *peer) {
+	if p.linked && w.random.IntN(2) == 0 {
+		w.core.Detach(p.Name)
+	}
+	p.open, p.linked, p.up, p.down = false, false, nil, nil
+}
+
+// work takes a share one step further.
+func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) {
+	switch {
+	case share.Interrupted || share.Stopping:
+		p.Comply(share, w.now)
+	case p.Start(share, w.now):
+		w.runs[taskID{share.GetJob(), share.Current.Position}]++
+	case share.Current == nil:
+	case w.random.IntN(4) == 0:
+		p.Announce(share)
+		if w.random.IntN(3) == 0 {
+			p.Return(share)
+		}
+	default:
+		// Most tasks claim to have been quick, so that batches grow.
+		share.StartedAt = max(share.StartedAt, w.now-w.random.Int64N(int64(5*time.Millisecond)))
+		outcome, code := ending()
+		p.Finish(share, outcome, code, w.now)
+	}
+}
+
+// heal ends all faults, and runs until every job has ended.
+func (w *world) heal() {
+	for round := 0; ; round++ {
+		busy := false
+		for _, id := range w.jobs {
+			busy = busy || w.core.Job(id) != nil
+		}
+		for _, p := range w.peers {
+			busy = busy || len(p.Shares) > 0
+		}
+		if !busy {
+			return
+		}
+		if round > 5000 {
+			for _, id := range w.jobs {
+				if job := w.core.Job(id); job != nil {
+					w.t.Errorf("job %d is stuck: %v %v", id, job.Status().GetCounts(), w.core.Why(job))
+				}
+			}
+			w.t.Fatal("no progress after the faults had ended")
+		}
+		w.now += int64(200 * time.Millisecond)
+		w.core.Advance(w.now)
+		for _, p := range w.peers {
+			if p.cutOff = false; !p.open {
+				w.connect(p)
+			}
+			w.carryDown(p, len(p.down))
+			for _, share := range p.Shares {
+				for range 20 {
+					w.work(p, share, succeed)
+				}
+			}
+			w.send(p, round%5 == 0)
+			w.carryUp(p, len(p.up))
+		}
+		w.deliver(w.commit())
+	}
+}
+
+func succeed() (api.Outcome, int32) { return api.Outcome_OUTCOME_EXITED, 0 }
