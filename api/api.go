@@ -17,6 +17,15 @@ const Protocol = 1
 // MaxRequest bounds any one message, in bytes.
 const MaxRequest = 256 << 20
 
+// MaxReport bounds a message from a node, in bytes.
+const MaxReport = 16 << 20
+
+// MaxTail is the most output that rides with a result, and so in its attempt's row.
+const MaxTail = 4 << 10
+
+// MaxError bounds the error in a result, in bytes.
+const MaxError = 2 << 10
+
 // Word is the state as users read and write it, such as "running".
 func (s State) Word() string { return word(s.String(), "STATE_") }
 

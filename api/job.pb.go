@@ -944,9 +944,11 @@ type Attempt struct {
 	RunTimeNs int64  `protobuf:"varint,8,opt,name=run_time_ns,json=runTimeNs" json:"run_time_ns,omitempty"`
 	CpuTimeNs int64  `protobuf:"varint,9,opt,name=cpu_time_ns,json=cpuTimeNs" json:"cpu_time_ns,omitempty"`
 	// Zero if the process was too short-lived and too small to measure.
-	PeakMemory    int64   `protobuf:"varint,10,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
-	Stdout        *Output `protobuf:"bytes,11,opt,name=stdout" json:"stdout,omitempty"`
-	Stderr        *Output `protobuf:"bytes,12,opt,name=stderr" json:"stderr,omitempty"`
+	PeakMemory int64   `protobuf:"varint,10,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
+	Stdout     *Output `protobuf:"bytes,11,opt,name=stdout" json:"stdout,omitempty"`
+	Stderr     *Output `protobuf:"bytes,12,opt,name=stderr" json:"stderr,omitempty"`
+	// How many processes were still running after the task's own had exited, and had to be ended.
+	LeftBehind    int32 `protobuf:"varint,13,opt,name=left_behind,json=leftBehind" json:"left_behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1063,6 +1065,13 @@ func (x *Attempt) GetStderr() *Output {
 		return x.Stderr
 	}
 	return nil
+}
+
+func (x *Attempt) GetLeftBehind() int32 {
+	if x != nil {
+		return x.LeftBehind
+	}
+	return 0
 }
 
 // Output describes one stream of an attempt.
@@ -1298,7 +1307,7 @@ const file_job_proto_rawDesc = "" +
 	"\vrun_time_ns\x18\v \x01(\x03R\trunTimeNs\x12\x1e\n" +
 	"\vcpu_time_ns\x18\f \x01(\x03R\tcpuTimeNs\x12\x1f\n" +
 	"\vpeak_memory\x18\r \x01(\x03R\n" +
-	"peakMemory\"\xfe\x02\n" +
+	"peakMemory\"\x9f\x03\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12*\n" +
@@ -1314,7 +1323,9 @@ const file_job_proto_rawDesc = "" +
 	" \x01(\x03R\n" +
 	"peakMemory\x12'\n" +
 	"\x06stdout\x18\v \x01(\v2\x0f.skep.v1.OutputR\x06stdout\x12'\n" +
-	"\x06stderr\x18\f \x01(\v2\x0f.skep.v1.OutputR\x06stderr\"B\n" +
+	"\x06stderr\x18\f \x01(\v2\x0f.skep.v1.OutputR\x06stderr\x12\x1f\n" +
+	"\vleft_behind\x18\r \x01(\x05R\n" +
+	"leftBehind\"B\n" +
 	"\x06Output\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
 	"\x03cut\x18\x02 \x01(\x03R\x03cut\x12\x12\n" +

@@ -725,7 +725,9 @@ type Piece struct {
 	// The stream ends here, but the task wrote this many bytes more.
 	Cut int64 `protobuf:"varint,4,opt,name=cut" json:"cut,omitempty"`
 	// What was sent of this task's stream came from an attempt that has been replaced.
-	Replaced      bool `protobuf:"varint,5,opt,name=replaced" json:"replaced,omitempty"`
+	Replaced bool `protobuf:"varint,5,opt,name=replaced" json:"replaced,omitempty"`
+	// The attempt's left_behind. Those processes may have had more to write.
+	LeftBehind    int32 `protobuf:"varint,6,opt,name=left_behind,json=leftBehind" json:"left_behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -793,6 +795,13 @@ func (x *Piece) GetReplaced() bool {
 		return x.Replaced
 	}
 	return false
+}
+
+func (x *Piece) GetLeftBehind() int32 {
+	if x != nil {
+		return x.LeftBehind
+	}
+	return 0
 }
 
 type WhyResponse struct {
@@ -1027,7 +1036,7 @@ func (x *RetryRequest) GetKey() string {
 
 type RetryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many tasks will run again.
+	// How many tasks will run again. The answer to a repeated request can only estimate it.
 	Tasks         int64 `protobuf:"varint,1,opt,name=tasks" json:"tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1205,13 +1214,15 @@ const file_job_service_proto_rawDesc = "" +
 	"\x12ReadOutputResponse\x12&\n" +
 	"\x06pieces\x18\x01 \x03(\v2\x0e.skep.v1.PieceR\x06pieces\x12'\n" +
 	"\x06cursor\x18\x02 \x01(\v2\x0f.skep.v1.CursorR\x06cursor\x12\x1e\n" +
-	"\x03job\x18\x03 \x01(\v2\f.skep.v1.JobR\x03job\"\x88\x01\n" +
+	"\x03job\x18\x03 \x01(\v2\f.skep.v1.JobR\x03job\"\xa9\x01\n" +
 	"\x05Piece\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12'\n" +
 	"\x06stream\x18\x02 \x01(\x0e2\x0f.skep.v1.StreamR\x06stream\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x10\n" +
 	"\x03cut\x18\x04 \x01(\x03R\x03cut\x12\x1a\n" +
-	"\breplaced\x18\x05 \x01(\bR\breplaced\"M\n" +
+	"\breplaced\x18\x05 \x01(\bR\breplaced\x12\x1f\n" +
+	"\vleft_behind\x18\x06 \x01(\x05R\n" +
+	"leftBehind\"M\n" +
 	"\vWhyResponse\x12$\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x0e.skep.v1.StateR\x05state\x12\x18\n" +
 	"\areasons\x18\x02 \x03(\tR\areasons\">\n" +

@@ -61,6 +61,21 @@ func Joined(dir string) (address string, ok bool) {
 	return self.Addresses[0], true
 }
 
+// Probe says why the agent in a folder cannot reach its server, if it cannot.
+func Probe(ctx context.Context, h home.Home, dir string) error {
+	self, err := readIdentity(dir)
+	if err != nil {
+		return err
+	}
+	c := client.New(self.target(h), false)
+	defer c.Close()
+	// A node may not make this call, but even a refusal is an answer.
+	if _, err := client.Call(ctx, c, c.GetCluster, &api.GetClusterRequest{}); !client.Answered(err) {
+		return err
+	}
+	return nil
+}
+
 func readIdentity(dir string) (*identity, error) {
 	self := &identity{}
 	data, err := os.ReadFile(identityFile(dir))

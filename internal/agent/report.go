@@ -2,6 +2,7 @@ package agent
 
 import (
 	"log/slog"
+	"time"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/spool"
@@ -11,13 +12,17 @@ const (
 	// maxUnstored is how many reports may be on their way. Events wait in the spools meanwhile, and so
 	// reports grow as the server gets busier.
 	maxUnstored = 3
-	reportBytes = 4 << 20
+	// A report may take twice as many bytes after each that was stored promptly, and half after each that
+	// was not. The server hears nothing else from the node while one is on its way.
+	maxReportBytes = 4 << 20
+	promptly       = time.Second
 )
 
 // receipt says how far one report went in each spool.
 type receipt struct {
 	number int64
 	marks  []mark
+	sentAt time.Time
 }
 
 type mark struct {
@@ -36,10 +41,10 @@ func (a *agent) report() {
 		// A map is walked from a random place, so no spool is always left for last.
 		for r := range a.runners {
 			from := r.sent
-			if some := r.unsent(); len(some) > 0 {
+			if some := r.unsent(a.stream.reportBytes - size); len(some) > 0 {
 				events, marks = append(events, some...), append(marks, mark{r, r.sent, r.endSent})
 			}
-			if size += r.sent - from; size >= reportBytes {
+			if size += r.sent - from; size >= a.stream.reportBytes {
 				break
 			}
 		}
@@ -48,16 +53,16 @@ func (a *agent) report() {
 		}
 		s := a.stream
 		s.number++
-		s.unstored = append(s.unstored, receipt{s.number, marks})
+		s.unstored = append(s.unstored, receipt{s.number, marks, time.Now()})
 		a.send(&api.Report{Events: events, Number: s.number})
 	}
 }
 
 // unsent returns the runner's next events, and counts them as sent.
-func (r *runner) unsent() (events []*api.Event) {
+func (r *runner) unsent(limit int64) (events []*api.Event) {
 	if r.sent < r.written {
 		var err error
-		if events, r.sent, err = spool.Read(r.spool, r.sent, r.written); len(events) == 0 {
+		if events, r.sent, err = spool.Read(r.spool, r.sent, r.written, limit); len(events) == 0 {
 			// Only a dead runner leaves a torn event. If a live one's cannot be read, it is of no more use.
 			if !r.dead {
 				slog.Error("cannot read a spool", "runner", r.id, "error", err)
@@ -73,7 +78,7 @@ func (r *runner) unsent() (events []*api.Event) {
 	}
 	if r.gone && r.sent == r.written && !r.endSent {
 		r.endSent = true
-		events = append(append(events, r.refused...), &api.Event{Share: r.holding.GetShare(), Kind: &api.Event_Ended{Ended: "its runner died"}})
+		events = append(append(events, r.refused...), &api.Event{Share: r.holding.GetShare(), Kind: &api.Event_Ended{Ended: "its runner exited"}})
 	}
 	return events
 }
@@ -82,6 +87,11 @@ func (r *runner) unsent() (events []*api.Event) {
 func (a *agent) acknowledge(number int64) {
 	s := a.stream
 	for ; len(s.unstored) > 0 && s.unstored[0].number <= number; s.unstored = s.unstored[1:] {
+		if time.Since(s.unstored[0].sentAt) < promptly {
+			s.reportBytes = min(2*s.reportBytes, maxReportBytes)
+		} else {
+			s.reportBytes = max(s.reportBytes/2, spool.MinRead)
+		}
 		for _, m := range s.unstored[0].marks {
 			m.runner.stored = m.offset
 			if m.ended {

@@ -200,7 +200,7 @@ func (a *agent) adoptLive(r *runner) bool {
 // lastShare reads from a dead runner's spool which share it had.
 func lastShare(file *os.File) (holding *api.Holding) {
 	for offset := int64(0); ; {
-		events, next, _ := spool.Read(file, offset, math.MaxInt64) // what cannot be read counts as lost
+		events, next, _ := spool.Read(file, offset, math.MaxInt64, maxReportBytes) // what cannot be read counts as lost
 		if len(events) == 0 {
 			return holding
 		}

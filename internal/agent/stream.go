@@ -11,6 +11,7 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/spool"
 )
 
 // stream is one connection to the server. Reports are delivered in order or it ends.
@@ -22,6 +23,8 @@ type stream struct {
 	// number is that of the last report with events. unstored are those that the server has yet to store.
 	number   int64
 	unstored []receipt
+	// reportBytes is about how large a report may be.
+	reportBytes int64
 }
 
 // maxPause bounds the back-off, well within the time after which a node is lost.
@@ -62,7 +65,7 @@ func (a *agent) attach(ctx context.Context) error {
 	}
 	defer call.CloseResponse() //nolint:errcheck // the stream's error has been seen
 	defer cancel(nil)
-	s := &stream{outbox: make(chan *api.Report, 64), cancel: cancel}
+	s := &stream{outbox: make(chan *api.Report, 64), cancel: cancel, reportBytes: spool.MinRead}
 	go func() {
 		defer call.CloseRequest() //nolint:errcheck // as above
 		for {
@@ -146,7 +149,7 @@ func (a *agent) receive(orders *api.Orders) {
 	case a.stream == nil:
 		return
 	case orders.GetEpoch() < a.epoch:
-		a.drop(errors.New("the server is older than one that this agent has served; if its store was restored, restart the agent"))
+		a.drop(errors.New("the server's epoch is below one that this agent has served"))
 		return
 	case orders.GetRegister():
 		a.drop(errors.New("the server had given this node up"))

@@ -144,7 +144,7 @@ func withRefs(tasks bool, run func(context.Context, *client.Client, []ref) error
 				return fmt.Errorf("%s takes a whole job, such as %d", command.Name(), refs[i].job)
 			}
 		}
-		c, err := connect(false)
+		c, err := connect(command.Context(), false)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,14 +17,14 @@ import (
 
 // connect returns a client for the cluster that commands are meant for: that of $SKEP_TOKEN, of the last
 // login, or of this machine. If start is set, the last is started as needed.
-func connect(start bool) (*client.Client, error) {
+func connect(ctx context.Context, start bool) (*client.Client, error) {
 	h, err := home.Find()
 	if err != nil {
 		return nil, err
 	}
 	target, configured, err := configuredTarget(h)
 	if !configured && err == nil {
-		target, err = localTarget(h, start)
+		target, err = localTarget(ctx, h, start)
 	}
 	if err != nil {
 		return nil, err
@@ -50,7 +51,7 @@ func configuredTarget(h home.Home) (target client.Target, configured bool, err e
 	return target, true, nil
 }
 
-func localTarget(h home.Home, start bool) (client.Target, error) {
+func localTarget(ctx context.Context, h home.Home, start bool) (client.Target, error) {
 	if _, serving := home.Holder(h.ServerDir()); !serving {
 		if address, ok := local.Joined(h); ok {
 			return client.Target{}, fmt.Errorf("this machine is a node of the cluster at %s, and you are not logged in to it; "+
@@ -58,7 +59,7 @@ func localTarget(h home.Home, start bool) (client.Target, error) {
 		}
 	}
 	if start {
-		started, err := local.Ensure(h)
+		started, err := local.Ensure(ctx, h)
 		if err != nil {
 			return client.Target{}, fmt.Errorf("cannot start a local cluster: %w", err)
 		}

@@ -148,7 +148,7 @@ func retryCommand() *cobra.Command {
 			switch {
 			case err != nil:
 			case response.GetTasks() == 0:
-				say("nothing to retry: no such task of job %d has failed or been cancelled", r.job)
+				say("nothing to retry in job %d: only tasks that failed or were cancelled run again", r.job)
 			default:
 				say("%s of job %d will run again; `skep wait %d` waits for that", spec.Count(response.GetTasks(), "task"), r.job, r.job)
 			}
@@ -166,7 +166,7 @@ func setCommand() *cobra.Command {
 		Use:   "set JOB FLAG...",
 		Short: "Change a job that has not ended",
 		Long: `Change a job that has not ended. A new time limit applies to running tasks too; other needs apply to those
-that start later. A limit of 0 removes it.`,
+that start later. 0 lifts --time, --max-running or --max-failures, and '' lifts --node or --require.`,
 		Example: "  skep set 7 --max-running 20\n  skep set 7 --time 48h --priority 10\n  skep set 7 --at now",
 		Args:    arguments(1, 1),
 		RunE: withRefs(false, func(ctx context.Context, c *client.Client, refs []ref) error {

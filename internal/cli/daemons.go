@@ -3,7 +3,9 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net"
 	"os/signal"
 	"syscall"
 	"time"
@@ -22,8 +24,17 @@ import (
 )
 
 func addServerFlags(flags *pflag.FlagSet, config *server.Config) {
-	flags.StringVar(&config.Listen, "listen", "", "take other machines' connections at `ADDR`, such as :7457")
-	flags.StringArrayVar(&config.Advertise, "advertise", nil, "put this `HOST` in tokens, instead of the machine's own addresses")
+	flags.Func("listen", "take other machines' connections at `ADDR`, such as :7457", func(text string) error {
+		if _, _, err := net.SplitHostPort(text); err != nil {
+			return errors.New("want HOST:PORT, or :PORT for every interface")
+		}
+		config.Listen = text
+		return nil
+	})
+	flags.Func("advertise", "put this `HOST` in tokens, instead of the machine's own addresses", func(text string) error {
+		config.Advertise = append(config.Advertise, text)
+		return nil
+	})
 	flags.Func("node-timeout", "give up a node that is silent for this `DURATION` (default 30s)", func(text string) (err error) {
 		if config.NodeTimeout, err = spec.ParseDuration(text); err == nil && config.NodeTimeout < time.Second {
 			return errors.New("want at least 1s")
@@ -164,7 +175,7 @@ the next start. Giving other flags to a running cluster applies them, and distur
 			return err
 		}
 		options.Server, options.Agent = forServer(), forAgent()
-		started, err := local.Up(h, options)
+		started, err := local.Up(command.Context(), h, options)
 		if err != nil {
 			return err
 		}
@@ -178,8 +189,11 @@ func announceUp(ctx context.Context, h home.Home, started local.Started) error {
 	if !started.Server && !started.Agent {
 		is = "is already"
 	}
-	if started.Joined != "" {
-		say("this machine %s a node of the cluster at %s; `skep down` takes it out", is, started.Joined)
+	if address, joined := agent.Joined(started.AgentDir); joined {
+		if err := agent.Probe(ctx, h, started.AgentDir); err != nil {
+			return fmt.Errorf("the agent is running, but %w; if the server has moved, join again with a new token", err)
+		}
+		say("this machine %s a node of the cluster at %s; `skep down` takes it out", is, address)
 		return nil
 	}
 	target, err := client.Local(h)
@@ -196,6 +210,9 @@ func announceUp(ctx context.Context, h home.Home, started local.Started) error {
 		reach = "listening on " + cluster.GetListen()
 	}
 	say("the cluster %s up, %s; `skep down` stops it", is, reach)
+	if started.Moved {
+		say("nodes and logins that know only its old address, if there are any, need a new token")
+	}
 	if other, configured, _ := configuredTarget(h); configured && other.Token != nil {
 		say("commands still go to %s, until `skep logout`", other)
 	}

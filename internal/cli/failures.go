@@ -31,7 +31,7 @@ func conclude(ctx context.Context, c *client.Client, job *api.Job, printed bool)
 	if job.GetState() == api.State_STATE_SUCCEEDED {
 		return 0, nil
 	}
-	if job.GetTotal() == 1 && printed {
+	if job.GetTotal() == 1 && printed && (job.GetState() == api.State_STATE_CANCELLED || job.GetCounts().GetFailed() == 1) {
 		tasks, err := someTasks(ctx, c, &api.ListTasksRequest{Job: id})
 		if err != nil {
 			return 0, err
@@ -76,9 +76,11 @@ func printFailures(ctx context.Context, c *client.Client, job *api.Job, out io.W
 		fmt.Fprintf(out, "  and %s more: skep tasks %d --state failed\n", humanize.Comma(more), id)
 	}
 	if job.GetState() == api.State_STATE_FAILED && job.GetReason() != "" && counts.GetCancelled() > 0 {
-		fmt.Fprintf(out, "  The rest were cancelled, because %s.\n", job.GetReason())
+		fmt.Fprintf(out, "  The job was ended early, because %s.\n", printable(job.GetReason()))
 	}
-	if again := counts.GetFailed() + counts.GetCancelled(); again > 0 {
+	if again := counts.GetFailed() + counts.GetCancelled(); again == job.GetTotal() {
+		fmt.Fprintf(out, "  To run it again: skep retry %d\n", id)
+	} else if again > 0 {
 		fmt.Fprintf(out, "  To run only the %s that did not succeed: skep retry %d\n", spec.Count(again, "task"), id)
 	}
 	return nil
@@ -124,6 +126,9 @@ func describeResult(attempt *api.Attempt) string {
 	if attempt.GetStdout().GetCut()+attempt.GetStderr().GetCut() > 0 {
 		status += ", output cut"
 	}
+	if attempt.GetLeftBehind() > 0 {
+		status += fmt.Sprintf(", %d left running and ended", attempt.GetLeftBehind())
+	}
 	problem := printable(attempt.GetError())
 	switch attempt.GetOutcome() {
 	case api.Outcome_OUTCOME_UNSPECIFIED:
@@ -133,7 +138,7 @@ func describeResult(attempt *api.Attempt) string {
 	case api.Outcome_OUTCOME_SETUP_FAILED:
 		return problem + " (" + status + ")"
 	case api.Outcome_OUTCOME_STOPPED:
-		return "stopped"
+		return cmp.Or(problem, "stopped")
 	case api.Outcome_OUTCOME_LOST:
 		return "lost: " + problem
 	default:

@@ -4,9 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -144,6 +142,9 @@ func showJob(ctx context.Context, c *client.Client, job *api.Job) error {
 	}
 	row("Job", fmt.Sprintf("%d, %s, by %s", job.GetId(), printable(s.GetName()), printable(job.GetUser())))
 	row("State", job.GetState().Word())
+	if job.GetState() == api.State_STATE_FAILED && job.GetCounts().GetFailed() == 0 {
+		row("Because", printable(job.GetReason()))
+	}
 	row("Tasks", describeCounts(job))
 	if job.GetCounts().GetWaiting() > 0 {
 		why, err := client.Call(ctx, c, c.Why, &api.GetJobRequest{Job: job.GetId()})
@@ -188,17 +189,10 @@ func describeOptions(s *api.JobSpec) string {
 	for _, node := range s.GetNodes() {
 		add(true, "node", node)
 	}
-	for _, label := range labels(s.GetRequire()) {
+	for _, label := range spec.Labels(s.GetRequire()) {
 		add(true, "require", label)
 	}
 	return strings.Join(flags, " ")
-}
-
-func labels(values map[string]string) (pairs []string) {
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		pairs = append(pairs, key+"="+values[key])
-	}
-	return pairs
 }
 
 func whyCommand() *cobra.Command {

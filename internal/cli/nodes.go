@@ -76,7 +76,7 @@ func nodeListCommand() *cobra.Command {
 					continue
 				}
 				rows.add(n.Name, n.State, fmt.Sprintf("%v/%v", n.CPUsGranted, n.CPUs), spec.FormatSize(n.MemGranted)+"/"+spec.FormatSize(n.Mem),
-					fmt.Sprintf("%.1f", n.Load), printable(n.OS+"/"+n.Arch), cmp.Or(printable(strings.Join(labels(n.Labels), ",")), none))
+					fmt.Sprintf("%.1f", n.Load), printable(n.OS+"/"+n.Arch), cmp.Or(printable(strings.Join(spec.Labels(n.Labels), ",")), none))
 			}
 			if asJSON {
 				return printJSON(shown)
@@ -141,7 +141,7 @@ func nodeRemoveCommand() *cobra.Command {
 		Example: "  skep node remove old-laptop",
 		Args:    arguments(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
-			c, err := connect(false)
+			c, err := connect(command.Context(), false)
 			if err == nil {
 				_, err = client.Call(command.Context(), c, c.RemoveNode, &api.RemoveNodeRequest{Name: args[0]})
 			}

@@ -72,21 +72,11 @@ func newPrinter(job int64, bar *progress) *printer {
 
 // print writes what a request yields, and returns the job as it then is.
 func (p *printer) print(ctx context.Context, c *client.Client, request *api.ReadOutputRequest) (job *api.Job, err error) {
-	// A write may block for as long as its reader likes, and must not hold up an interruption.
-	done := make(chan error, 1)
-	var last *api.Job
-	go func() {
-		done <- client.Follow(ctx, c, c.ReadOutput, request, func(message *api.ReadOutputResponse) error {
-			request.Cursor, last = message.GetCursor(), message.GetJob()
-			return p.write(message.GetPieces())
-		})
-	}()
-	select {
-	case err := <-done:
-		return last, err
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
+	err = client.Follow(ctx, c, c.ReadOutput, request, func(message *api.ReadOutputResponse) error {
+		request.Cursor, job = message.GetCursor(), message.GetJob()
+		return p.write(message.GetPieces())
+	})
+	return job, err
 }
 
 func (p *printer) write(pieces []*api.Piece) error {
@@ -104,6 +94,9 @@ func (p *printer) write(pieces []*api.Piece) error {
 		case piece.GetCut() > 0:
 			p.spoiled = p.spoiled || !isTerminal(file)
 			p.remark("the %s of task %d.%d was cut at --max-output: %s more were not kept", piece.GetStream().Word(), p.job, piece.GetIndex(), spec.FormatSize(piece.GetCut()))
+		case piece.GetLeftBehind() > 0:
+			p.remark("task %d.%d exited while %d of its processes still ran, and those were ended; a script can `wait` for them",
+				p.job, piece.GetIndex(), piece.GetLeftBehind())
 		case piece.GetReplaced():
 			// Messages from an earlier attempt mislead nobody. Results from one do.
 			p.spoiled = p.spoiled || file == os.Stdout && !isTerminal(file)

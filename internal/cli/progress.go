@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -35,6 +36,8 @@ type progress struct {
 	// drawn is whether the line is on the screen. midLine is whether output has left the cursor within a
 	// line, where drawing would destroy it.
 	drawn, midLine, stopped bool
+	// pipedAt is when output last went to a pipe, whose reader may be about to print it on this terminal.
+	pipedAt time.Time
 }
 
 // startProgress returns nil unless standard error is a terminal.
@@ -135,7 +138,7 @@ func (m *meter) rate(now time.Time, count int64) float64 {
 func (p *progress) draw(line string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.stopped && !p.midLine && (line != "" || p.drawn) {
+	if !p.stopped && !p.midLine && time.Since(p.pipedAt) > redraw/4 && (line != "" || p.drawn) {
 		fmt.Fprint(os.Stderr, "\r", line, eraseToEnd)
 		p.drawn = line != ""
 	}
@@ -163,21 +166,34 @@ func (p *progress) stop() {
 
 // beside returns a writer to a file that keeps clear of the line.
 func (p *progress) beside(file *os.File) io.Writer {
-	if p == nil || !isTerminal(file) {
+	if p == nil {
 		return file
 	}
-	return besideProgress{p, file}
+	info, err := file.Stat()
+	if piped := err == nil && info.Mode()&os.ModeNamedPipe != 0; piped || isTerminal(file) {
+		return besideProgress{p, file, piped}
+	}
+	return file
 }
 
 type besideProgress struct {
 	*progress
-	file *os.File
+	file  *os.File
+	piped bool
 }
 
+// Write does not hold the lock while it may be blocked. midLine keeps the bar away meanwhile.
 func (b besideProgress) Write(data []byte) (int, error) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.erase()
-	b.midLine = len(data) > 0 && data[len(data)-1] != '\n'
-	return b.file.Write(data)
+	b.midLine = true
+	b.mu.Unlock()
+	n, err := b.file.Write(data)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.midLine = !bytes.HasSuffix(data, []byte("\n"))
+	if b.piped {
+		b.pipedAt = time.Now()
+	}
+	return n, err
 }

@@ -51,7 +51,7 @@ func run(ctx context.Context, c *client.Client, r request) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	following, interrupt := context.WithCancelCause(ctx)
+	interrupted, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
 	go func() {
 		first, _ := (<-signals).(syscall.Signal)
@@ -69,12 +69,32 @@ func run(ctx context.Context, c *client.Client, r request) error {
 	// What goes to a file or pipe cannot be taken back, so it waits for the final attempt, except from a
 	// lone task that is not expected to have another.
 	live := isTerminal(os.Stdout) || r.command.Total == 1 && r.Spec.GetRetries() == 0
-	bar := startProgress(following, c, id)
+	bar := startProgress(interrupted, c, id)
 	out := newPrinter(id, bar)
-	job, err := out.print(following, c, &api.ReadOutputRequest{Job: id, Follow: true, Live: live})
-	bar.stop()
-	if err != nil {
-		return abandon(ctx, c, id, err)
+	printing, stopPrinting := context.WithCancel(ctx)
+	defer stopPrinting()
+	// A write may block for as long as its reader likes, and must not hold up an interruption.
+	printed := make(chan struct{})
+	var job *api.Job
+	var printErr error
+	go func() {
+		defer close(printed)
+		job, printErr = out.print(printing, c, &api.ReadOutputRequest{Job: id, Follow: true, Live: live})
+	}()
+	select {
+	case <-printed:
+		bar.stop()
+	case <-interrupted.Done():
+		if bar.stop(); !live {
+			stopPrinting() // or the output of tasks that were cut short would pass for whole
+		}
+		received, _ := errors.AsType[interruption](context.Cause(interrupted))
+		return abandon(ctx, c, id, syscall.Signal(received), printed)
+	}
+	if errors.Is(printErr, syscall.EPIPE) {
+		return abandon(ctx, c, id, syscall.SIGPIPE, printed)
+	} else if printErr != nil {
+		return fmt.Errorf("%s; job %d was left as it is, and `skep logs -f %d` prints its output", client.Message(printErr), id, id)
 	}
 	status, err := conclude(ctx, c, job, true)
 	switch {
@@ -88,19 +108,18 @@ func run(ctx context.Context, c *client.Client, r request) error {
 	return nil
 }
 
-// abandon cancels a job whose run was interrupted or cannot write its output.
-func abandon(ctx context.Context, c *client.Client, id int64, cause error) error {
-	received, interrupted := errors.AsType[interruption](cause)
-	if errors.Is(cause, syscall.EPIPE) {
-		received, interrupted = interruption(syscall.SIGPIPE), true
-	}
-	if !interrupted {
-		return fmt.Errorf("%s; job %d was left as it is, and `skep logs -f %d` prints its output", client.Message(cause), id, id)
-	}
+// abandon cancels the job of a run that was ended by a signal. It waits a little for what the tasks print
+// as they end.
+func abandon(ctx context.Context, c *client.Client, id int64, received syscall.Signal, printed <-chan struct{}) error {
 	job, err := cancel(ctx, c, ref{job: id})
 	if err == nil && job.GetState() == api.State_STATE_CANCELLED {
+		deadline := time.Now().Add(cancelPatience)
+		awaitEnd(ctx, c, job, deadline)
+		select {
+		case <-printed:
+		case <-time.After(time.Until(deadline)):
+		}
 		say("cancelled job %d; `skep retry %d` runs what is left of it", id, id)
-		awaitEnd(ctx, c, job, time.Now().Add(cancelPatience))
 	}
 	return &exit{128 + int(received), err}
 }

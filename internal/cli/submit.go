@@ -97,7 +97,7 @@ func (s *submission) prepare(ctx context.Context, args []string) (*client.Client
 		return nil, r, s.printCommands(r)
 	}
 	r.Key = newKey()
-	c, err := connect(true)
+	c, err := connect(ctx, true)
 	if err != nil {
 		return nil, r, err
 	}
@@ -106,6 +106,9 @@ func (s *submission) prepare(ctx context.Context, args []string) (*client.Client
 	}
 	if (r.command.Width > 0 || r.command.Columns != nil) && !r.command.UsesItem() && !strings.Contains(spec.Line(r.Spec), "SKEP_") && isTerminal(os.Stderr) {
 		say("the command has no placeholder such as {}, so tasks see their item only as $SKEP_ITEM")
+	}
+	if r.Spec.GetShell() == "{}" {
+		say(`each item is taken as the name of a program; to run it as a line of shell, use --shell 'eval "$SKEP_ITEM"'`)
 	}
 	return c, r, nil
 }

@@ -45,6 +45,7 @@ type attemptJSON struct {
 	RunSeconds float64    `json:"run_seconds"`
 	CPUSeconds float64    `json:"cpu_seconds"`
 	PeakMemory int64      `json:"peak_memory"`
+	LeftBehind int32      `json:"left_behind"`
 	OutputCut  bool       `json:"output_cut"`
 }
 
@@ -68,7 +69,8 @@ func newAttemptJSON(attempt *api.Attempt) attemptJSON {
 	a := attemptJSON{
 		ExitCode: exitCode(attempt), Signal: orNull(attempt.GetSignal()), Node: orNull(attempt.GetNode()), Error: orNull(attempt.GetError()),
 		StartedAt: jsonTime(attempt.GetStartedAt()), RunSeconds: seconds(runTime(attempt)), CPUSeconds: seconds(attempt.GetCpuTimeNs()),
-		PeakMemory: attempt.GetPeakMemory(), OutputCut: attempt.GetStdout().GetCut()+attempt.GetStderr().GetCut() > 0,
+		PeakMemory: attempt.GetPeakMemory(), LeftBehind: attempt.GetLeftBehind(),
+		OutputCut: attempt.GetStdout().GetCut()+attempt.GetStderr().GetCut() > 0,
 	}
 	if attempt.GetOutcome() != api.Outcome_OUTCOME_UNSPECIFIED {
 		a.Outcome = new(attempt.GetOutcome().Word())

@@ -18,6 +18,8 @@ const (
 	callPatience = time.Minute
 	// quietSpell is how long a lost connection goes unmentioned.
 	quietSpell = 2 * time.Second
+	// slowSpell is how long a missing answer does. It is not given up, since a large upload takes its time.
+	slowSpell = 5 * time.Second
 )
 
 // Call makes a call, and repeats it for a while if the connection fails.
@@ -80,7 +82,19 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, try func(p
 	var pause Backoff
 	mentioned := false
 	for {
-		err := try(func() { lostAt, pause, mentioned = time.Time{}, Backoff{}, false })
+		slow := time.AfterFunc(slowSpell, func() {
+			if patience > 0 && c.Notify != nil {
+				c.Notify(fmt.Sprintf("still waiting for %s to answer", c.Target))
+			}
+		})
+		err := try(func() {
+			slow.Stop()
+			lostAt, pause, mentioned = time.Time{}, Backoff{}, false
+		})
+		slow.Stop()
+		if deadline, ok := ctx.Deadline(); ok && connect.CodeOf(err) == connect.CodeDeadlineExceeded && time.Until(deadline) < time.Second {
+			<-ctx.Done() // the server was told of the deadline, and may see it pass first
+		}
 		if ctx.Err() != nil && err != nil {
 			return context.Cause(ctx)
 		}

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/spec"
 )
@@ -30,6 +32,14 @@ func (c *Core) Cancel(job *Job) {
 	}
 	c.stop(job)
 	job.tally()
+}
+
+// Fail ends a job that cannot be run at all.
+func (c *Core) Fail(job *Job, reason string) {
+	if job.EndedAt == 0 {
+		c.halt(job, api.State_STATE_FAILED, reason)
+		c.stop(job)
+	}
 }
 
 // CancelTask ends one task, unless it already has ended.
@@ -94,8 +104,11 @@ func (c *Core) edit(job *Job, edit *api.Edit) error {
 		return err
 	}
 	retimed := edited.GetTimeLimitNs() != job.Spec.GetTimeLimitNs()
-	job.Spec = edited
-	job.Revision++
+	if !proto.Equal(job.Spec, edited) {
+		job.Spec = edited
+		job.Revision++
+	}
+	c.forgetUnfit(job)
 	c.revive(job)
 	if retimed {
 		for _, share := range job.shares.Values() {
@@ -143,8 +156,7 @@ func (c *Core) Retry(job *Job, retry Retry) error {
 	}
 	job.RetryKey, job.Halt, job.Reason, job.EndedAt = retry.Key, api.State_STATE_UNSPECIFIED, "", 0
 	job.Failed -= retry.failed
-	job.unfit, job.setupFailures, job.turn = nil, 0, c.now
-	job.reshape()
+	job.turn = c.now
 	for _, tasks := range retry.tasks {
 		c.enqueue(job, Waiting{Span: tasks})
 		if tasks.Attempts > 0 {

@@ -35,6 +35,8 @@ type Core struct {
 	shares map[int64]*Share
 	nodes  btree.Map[string, *Node]
 	view   *sched.View
+	// choosy holds the jobs that have unfit nodes.
+	choosy btree.Set[int64]
 
 	timers    *btree.BTreeG[timer]
 	nextSweep int64
@@ -42,11 +44,18 @@ type Core struct {
 	pending pending
 }
 
-// sequenceBits leaves each epoch a million million numbers.
-const sequenceBits = 40
+// sequenceBits leaves each epoch far more numbers than a minute could use.
+const sequenceBits = 36
 
-// Stored is the state that a store keeps for the core.
-type Stored struct {
+// NextEpoch returns an epoch above the last. It also keeps up with the clock, one a minute, so that a
+// store that was put back from a copy does not use its share and batch numbers a second time.
+func NextEpoch(last int64, now time.Time) int64 {
+	minutes := int64(now.Sub(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)) / time.Minute)
+	return max(last+1, min(minutes, 1<<(62-sequenceBits)))
+}
+
+// Snapshot is the state that a store keeps for the core.
+type Snapshot struct {
 	// Epoch must be higher than that of any core that used the store before.
 	Epoch   int64
 	LastJob int64
@@ -58,7 +67,7 @@ type Stored struct {
 
 // New returns a core that goes on from what was stored. No node is attached to it yet, and each has
 // the whole timeout to come back.
-func New(config Config, stored Stored, now int64) *Core {
+func New(config Config, stored Snapshot, now int64) *Core {
 	c := &Core{
 		config:   config,
 		epoch:    stored.Epoch,
@@ -83,7 +92,7 @@ func New(config Config, stored Stored, now int64) *Core {
 		c.admit(job)
 	}
 	for _, change := range stored.Waiting {
-		c.hold(c.jobs[change.Job], *change.Waiting)
+		c.file(c.jobs[change.Job], *change.Waiting)
 	}
 	for _, share := range stored.Shares {
 		c.link(share)

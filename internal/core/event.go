@@ -2,13 +2,10 @@ package core
 
 import (
 	"fmt"
-	"slices"
+	"math"
 
 	"github.com/skep/skep/api"
 )
-
-// maxSetupFailures is how often a set-up line may fail in a row before its job is given up.
-const maxSetupFailures = 3
 
 // apply takes in one event of a share. This is the fence: an event counts only if this node holds
 // these tasks in this batch now, so a repeated or outdated one does nothing.
@@ -26,6 +23,9 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 		return
 	}
 	tasks := event.GetTasks()
+	if tasks.GetFirst() < 0 || tasks.GetCount() < 1 || tasks.GetCount() > share.job.Total-tasks.GetFirst() {
+		return
+	}
 	if event.GetReturned() {
 		for i := share.isolate(tasks); i >= 0; i = share.isolate(tasks) {
 			c.unhand(share, i)
@@ -47,7 +47,9 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 		share.Batches[i].StartedAt, share.Batches[i].PID = serverTime(kind.Started.GetClock()), kind.Started.GetPid()
 		share.Memory = kind.Started.GetMemory()
 	case *api.Event_Chunk:
-		c.pending.Chunks = append(c.pending.Chunks, Chunk{share.JobID, tasks.GetFirst(), share.Batches[i].Attempts + 1, kind.Chunk})
+		if offset := kind.Chunk.GetOffset(); offset >= 0 && offset < math.MaxInt64-api.MaxReport {
+			c.pending.Chunks = append(c.pending.Chunks, Chunk{share.JobID, tasks.GetFirst(), share.Batches[i].Attempts + 1, kind.Chunk})
+		}
 	case *api.Event_Result:
 		kind.Result.StartedAt = serverTime(kind.Result.GetStartedAt())
 		c.finish(share, share.remove(i), kind.Result)
@@ -90,7 +92,10 @@ func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 	case outcome == api.Outcome_OUTCOME_STOPPED && task.Cancelled:
 		state = api.State_STATE_CANCELLED
 	case outcome == api.Outcome_OUTCOME_STOPPED:
-		if !job.Spec.GetNoRerun() {
+		attempt.Error = "node " + share.Node + " was stopped"
+		if job.Spec.GetNoRerun() {
+			attempt.Error += ", and the job has --no-rerun"
+		} else {
 			state = api.State_STATE_WAITING
 		}
 	case task.Failures < job.Spec.GetRetries() && !task.Cancelled && !job.halted():
@@ -102,7 +107,7 @@ func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 		share.pace.forget() // few tasks should be under way when the limit is reached
 	}
 	c.record(share, again, attempt, state)
-	c.watchSetup(job, attempt)
+	c.watchSetup(share, attempt)
 }
 
 // record stores an attempt, and moves its task to the given state. again is the task as it would wait.
@@ -130,31 +135,4 @@ func (c *Core) limitFailures(job *Job) {
 		c.halt(job, api.State_STATE_FAILED, fmt.Sprintf("it reached --max-failures %d", limit))
 		c.stop(job)
 	}
-}
-
-// watchSetup gives a job up when its set-up line is plainly broken, rather than fail every task in turn.
-func (c *Core) watchSetup(job *Job, attempt *api.Attempt) {
-	if attempt.GetOutcome() != api.Outcome_OUTCOME_SETUP_FAILED {
-		job.setupFailures = 0
-		return
-	}
-	job.setupFailures++
-	if job.setupFailures >= maxSetupFailures && job.Failed > 0 && !job.halted() {
-		c.halt(job, api.State_STATE_FAILED, fmt.Sprintf("its --setup line failed %d times in a row", job.setupFailures))
-	}
-}
-
-// passOver keeps a job off a node that lacks its folder or program, and says whether another node is
-// left to try.
-func (c *Core) passOver(job *Job, name string) bool {
-	if !slices.Contains(job.unfit, name) {
-		job.unfit = append(slices.Clip(job.unfit), name)
-		job.reshape()
-	}
-	for _, node := range c.nodes.Values() {
-		if node.present() && !job.shape.Refuse(node.offer()).Lasting() {
-			return true
-		}
-	}
-	return false
 }

@@ -45,7 +45,9 @@ type Job struct {
 	// due and delayed hold, by first position, tasks that came back. delayed ones are backing off.
 	due, delayed           btree.Map[int64, Waiting]
 	dueTasks, delayedTasks int64
-	shares                 btree.Map[int64, *Share]
+	// byOrigin indexes those that have an origin. It is nil until one has.
+	byOrigin *btree.BTreeG[originKey]
+	shares   btree.Map[int64, *Share]
 	// held counts the tasks in its shares, and busy the shares that hold any.
 	held, busy int64
 
@@ -53,8 +55,8 @@ type Job struct {
 	early bool
 	shape *sched.Shape
 	unfit []string
-	// setupFailures counts failures of the set-up line since a task last ran.
-	setupFailures int
+	// setupFailures counts, by node, the failures of the set-up line since a task last ran there.
+	setupFailures map[string]int
 	turn          int64
 	shown         *sched.Job
 
@@ -145,6 +147,7 @@ func (c *Core) conclude(job *Job) {
 			job.EndedAt = c.now
 		}
 		delete(c.jobs, job.ID)
+		c.choosy.Delete(job.ID)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/skep/skep/api"
-	"github.com/skep/skep/internal/sched"
 )
 
 // maxLosses is how many lost attempts a task may have. More suggest that it is what kills its nodes.
@@ -26,7 +25,7 @@ func (c *Core) loseShare(share *Share, why string, adoptable bool) {
 		again.Alone = true
 		lost := &api.Attempt{Outcome: api.Outcome_OUTCOME_LOST, Error: why, StartedAt: batch.StartedAt}
 		if adoptable {
-			again.Origin = &Origin{Node: share.Node, Share: share.ID, Needs: share.Needs, Batch: batch}
+			again.Origin = &Origin{Node: share.Node, Share: share.ID, Needs: share.Needs, Revision: share.Revision, Batch: batch}
 		}
 		switch {
 		case batch.StartedAt != 0 || lone && !batch.Cancelled:
@@ -72,17 +71,17 @@ func (c *Core) adopt(node *Node, holding *api.Holding) *Share {
 	limit := job.Spec.GetMaxRunning()
 	room := limit == 0 || int64(job.shares.Len()) < limit
 	var batches []Batch
-	var needs sched.Resources
-	for _, waiting := range job.allWaiting() {
+	var from *Origin
+	for _, waiting := range job.waitingFrom(holding.GetShare()) {
 		origin := waiting.Origin
-		if origin == nil || origin.Node != node.Name || origin.Share != holding.GetShare() {
+		if origin.Node != node.Name {
 			continue
 		}
 		c.drop(job, waiting)
 		if room && origin.Batch.ID <= holding.GetLastBatch() {
 			batch := origin.Batch
 			batch.First, batch.Count = waiting.First, waiting.Count
-			batches, needs = append(batches, batch), origin.Needs
+			batches, from = append(batches, batch), origin
 		} else {
 			// The offer is made once. Later the share may hold later batches, but never this one.
 			waiting.Origin = nil
@@ -93,7 +92,7 @@ func (c *Core) adopt(node *Node, holding *api.Holding) *Share {
 		return nil
 	}
 	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.First, b.First)) })
-	share := &Share{ID: holding.GetShare(), JobID: job.ID, Node: node.Name, Needs: needs, Batches: batches}
+	share := &Share{ID: holding.GetShare(), JobID: job.ID, Node: node.Name, Needs: from.Needs, Revision: from.Revision, Batches: batches}
 	c.link(share)
 	c.touchShare(share)
 	return share

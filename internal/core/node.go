@@ -41,19 +41,22 @@ type Node struct {
 	touched, stale bool
 }
 
+// empty is the node as the policy would see it if it held nothing.
+func (n *Node) empty() *sched.Node {
+	capacity := resources(n.Machine.GetCapacity())
+	return &sched.Node{Name: n.Name, Labels: n.Machine.GetLabels(), Capacity: capacity, Free: capacity}
+}
+
 // offer is the node as the policy sees it.
 func (n *Node) offer() *sched.Node {
-	capacity := resources(n.Machine.GetCapacity())
-	offer := &sched.Node{
-		Name: n.Name, Labels: n.Machine.GetLabels(), Capacity: capacity, Free: capacity.Minus(n.granted),
-		Holds: make([]sched.Hold, 0, n.shares.Len()),
-	}
+	offer := n.empty()
+	offer.Free, offer.Occupants = offer.Free.Minus(n.granted), make([]sched.Occupant, 0, n.shares.Len())
 	for _, needs := range n.strays {
 		offer.Free = offer.Free.Minus(needs)
 	}
 	n.shares.Scan(func(_ int64, share *Share) bool {
 		if len(share.Batches) > 0 {
-			offer.Holds = append(offer.Holds, sched.Hold{Needs: share.Needs, Since: share.progress})
+			offer.Occupants = append(offer.Occupants, sched.Occupant{Needs: share.Needs, Since: share.progress})
 		}
 		return true
 	})
@@ -121,6 +124,7 @@ func (c *Core) Detach(name string) {
 	node.State = api.NodeState_NODE_STATE_SILENT
 	if node.leaving && node.shares.Len() == 0 {
 		node.State = api.NodeState_NODE_STATE_STOPPED
+		c.noteAbsence()
 	}
 	c.touchNode(node)
 }
@@ -146,5 +150,6 @@ func (c *Core) loseNode(node *Node, how string) {
 	for _, share := range node.shares.Values() {
 		c.loseShare(share, fmt.Sprintf("node %s %s", node.Name, how), true)
 	}
+	c.noteAbsence()
 	c.touchNode(node)
 }

@@ -3,9 +3,11 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/sched"
+	"github.com/skep/skep/internal/spec"
 )
 
 // Report applies what a node has sent. The caller vouches for the name, and the node is believed only
@@ -42,8 +44,15 @@ func (c *Core) attach(node *Node, hello *api.Hello) error {
 	if hello.GetProtocol() != api.Protocol {
 		return refuse("this agent speaks protocol %d and the server %d; run skep %s on both", hello.GetProtocol(), api.Protocol, api.Version)
 	}
+	if capacity := hello.GetMachine().GetCapacity(); capacity.GetMilliCpus() < 1 || capacity.GetMilliCpus() > spec.MaxMilliCPUs ||
+		capacity.GetMemory() < 0 || capacity.GetMemory() > spec.MaxSize {
+		return refuse("a node must offer some CPUs, and at most %s CPUs and %s", spec.FormatCPUs(spec.MaxMilliCPUs), spec.FormatSize(spec.MaxSize))
+	}
 	if node.attached && node.instance != hello.GetInstance() {
 		return refuse("another agent is attached as node %s; if this machine is a copy of that one, join it under another --name", node.Name)
+	}
+	if node.instance != hello.GetInstance() {
+		c.reconsider(func(job *Job) bool { return slices.Contains(job.unfit, node.Name) }) // it may have been mended
 	}
 	node.State, node.Machine = api.NodeState_NODE_STATE_UP, hello.GetMachine()
 	node.attached, node.instance, node.leaving = true, hello.GetInstance(), false
@@ -63,7 +72,8 @@ func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 	// settled says whether the order with this number has either arrived or never will.
 	settled := func(number int64) bool { return first || number <= beat.GetApplied() }
 
-	if len(node.strays) > 0 {
+	strays := node.strays
+	if len(strays) > 0 {
 		node.strays = nil
 		c.staleNode(node)
 	}
@@ -74,11 +84,12 @@ func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 		if share == nil && first {
 			share = c.adopt(node, holding)
 		}
+		_, stray := strays[holding.GetShare()]
 		switch {
 		case share != nil:
 			c.giveBack(share, func(b *Batch) bool { return b.ID > holding.GetLastBatch() && settled(b.ID) })
 			c.correct(share, holding)
-		case settled(node.released):
+		case stray || settled(node.released):
 			c.stopStray(node, holding)
 		}
 	}
@@ -119,7 +130,7 @@ func (c *Core) stopStray(node *Node, holding *api.Holding) {
 		node.strays = map[int64]sched.Resources{}
 	}
 	needs := resources(holding.GetNeeds())
-	node.strays[holding.GetShare()] = sched.Resources{MilliCPUs: max(needs.MilliCPUs, 0), Memory: max(needs.Memory, 0)}
+	node.strays[holding.GetShare()] = sched.Resources{MilliCPUs: min(max(needs.MilliCPUs, 0), spec.MaxMilliCPUs), Memory: min(max(needs.Memory, 0), spec.MaxSize)}
 	c.staleNode(node)
 	c.orderStop(node, holding.GetShare())
 }

@@ -14,6 +14,9 @@ const setupsPerTurn = 10
 // schedule streams tasks into the shares that jobs keep, and has the policy decide on everything else.
 // A share changes hands only when it has run dry, so that nothing is lost.
 func (c *Core) schedule() {
+	if len(c.pending.staleJobs)+len(c.pending.staleNodes) == 0 {
+		return
+	}
 	c.refreshView()
 	dry := map[sched.Grant][]*Share{}
 	for _, share := range c.pending.hungry {
@@ -35,7 +38,7 @@ func (c *Core) schedule() {
 	// A dry share that is granted again goes on as it was, which saves its set-up.
 	var fresh []sched.Grant
 	for _, grant := range sched.Plan(c.view, c.now) {
-		if shares := dry[grant]; len(shares) > 0 && shares[0].Needs == shares[0].job.shape.Needs {
+		if shares := dry[grant]; len(shares) > 0 && shares[0].Revision == shares[0].job.Revision {
 			dry[grant] = shares[1:]
 			c.grant(shares[0])
 		} else {
@@ -51,7 +54,7 @@ func (c *Core) schedule() {
 	}
 	for _, grant := range fresh {
 		job := c.jobs[grant.Job]
-		share := &Share{ID: c.nextNumber(), JobID: job.ID, Node: grant.Node, Needs: job.shape.Needs}
+		share := &Share{ID: c.nextNumber(), JobID: job.ID, Node: grant.Node, Needs: job.shape.Needs, Revision: job.Revision}
 		node, _ := c.nodes.Get(grant.Node)
 		c.order(node, job, &api.Order{Share: share.ID, Kind: &api.Order_Open{Open: &api.Open{Job: job.ID, Spec: job.Spec}}})
 		c.grant(share)
@@ -62,7 +65,7 @@ func (c *Core) schedule() {
 // keeps says whether a share may be given more tasks without asking the policy for it again.
 func (c *Core) keeps(share *Share) bool {
 	job, node := share.job, share.node
-	if node.shown == nil || share.Needs != job.shape.Needs || job.shape.Refuse(node.shown).Lasting() {
+	if node.shown == nil || share.Revision != job.Revision || job.shape.Refuse(node.shown).Lasting() {
 		return false
 	}
 	if limit := job.Spec.GetMaxRunning(); limit > 0 && int64(job.shares.Len()) > limit {

@@ -41,7 +41,7 @@ func TestScripts(t *testing.T) {
 			t: t, now: time.Now().UnixNano(), nodes: map[string]*node{}, jobs: map[int64]*core.Job{},
 			takes: map[int64]time.Duration{}, shown: map[int64]string{}, ended: map[[2]int64]core.Attempt{},
 		}
-		s.core = core.New(core.Config{NodeTimeout: 30 * time.Second}, core.Stored{}, s.now)
+		s.core = core.New(core.Config{NodeTimeout: 30 * time.Second}, core.Snapshot{}, s.now)
 		datadriven.RunTest(t, path, s.run)
 	})
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/skep/skep/api"
@@ -13,6 +14,8 @@ type Share struct {
 	JobID int64
 	Node  string
 	Needs sched.Resources
+	// Revision is that of the spec with which it was opened. Once that is outdated it gets no more tasks.
+	Revision int64
 	// Batches holds the tasks that have no result yet, in the order in which they will run.
 	Batches []Batch
 	// A Stopping share keeps its resources until its node confirms that its processes are gone.
@@ -104,6 +107,11 @@ func (c *Core) link(share *Share) {
 	share.job = c.jobs[share.JobID]
 	share.node, _ = c.nodes.Get(share.Node)
 	share.turnStart, share.progress = c.now, c.now
+	if len(share.Batches) > 0 {
+		// It was loaded or adopted, and its task is no newcomer. The start that is stored trails the
+		// hand-out, which is what counts, by a moment.
+		share.progress = cmp.Or(share.Batches[0].StartedAt, c.now) - sched.Turn
+	}
 	c.shares[share.ID] = share
 	share.job.shares.Set(share.ID, share)
 	share.node.shares.Set(share.ID, share)

@@ -2,6 +2,9 @@ package core
 
 import (
 	"slices"
+	"time"
+
+	"github.com/tidwall/btree"
 
 	"github.com/skep/skep/internal/sched"
 )
@@ -46,14 +49,41 @@ type Waiting struct {
 
 // Origin is where tasks were when their node was lost.
 type Origin struct {
-	Node  string          `json:"node"`
-	Share int64           `json:"share"`
-	Needs sched.Resources `json:"needs"`
-	Batch Batch           `json:"batch"`
+	Node     string          `json:"node"`
+	Share    int64           `json:"share"`
+	Needs    sched.Resources `json:"needs"`
+	Revision int64           `json:"revision"`
+	Batch    Batch           `json:"batch"`
 }
 
-// hold keeps waiting tasks in memory.
-func (c *Core) hold(job *Job, waiting Waiting) {
+type originKey struct{ share, first int64 }
+
+func (a originKey) less(b originKey) bool {
+	return a.share < b.share || a.share == b.share && a.first < b.first
+}
+
+// waitingFrom returns the waiting tasks that were in a share when its node was lost.
+func (j *Job) waitingFrom(share int64) (found []Waiting) {
+	if j.byOrigin != nil {
+		j.byOrigin.Ascend(originKey{share: share}, func(key originKey) bool {
+			if key.share == share {
+				waiting, _ := j.waitingAt(key.first)
+				found = append(found, waiting)
+			}
+			return key.share == share
+		})
+	}
+	return found
+}
+
+// file puts waiting tasks in their place in memory.
+func (c *Core) file(job *Job, waiting Waiting) {
+	if waiting.Origin != nil {
+		if job.byOrigin == nil {
+			job.byOrigin = btree.NewBTreeGOptions(originKey.less, btree.Options{NoLocks: true})
+		}
+		job.byOrigin.Set(originKey{waiting.Origin.Share, waiting.First})
+	}
 	if waiting.NotBefore > c.now {
 		job.delayed.Set(waiting.First, waiting)
 		job.delayedTasks += waiting.Count
@@ -69,7 +99,7 @@ func (c *Core) enqueue(job *Job, waiting Waiting) {
 	if waiting.Count == 0 || job.halted() {
 		return
 	}
-	c.hold(job, waiting)
+	c.file(job, waiting)
 	c.pending.Waiting = append(c.pending.Waiting, WaitingChange{job.ID, waiting.End() - 1, &waiting})
 	c.touchJob(job)
 }
@@ -81,6 +111,9 @@ func (c *Core) drop(job *Job, waiting Waiting) {
 	} else {
 		job.delayed.Delete(waiting.First)
 		job.delayedTasks -= waiting.Count
+	}
+	if waiting.Origin != nil {
+		job.byOrigin.Delete(originKey{waiting.Origin.Share, waiting.First})
 	}
 	c.pending.Waiting = append(c.pending.Waiting, WaitingChange{Job: job.ID, Last: waiting.End() - 1})
 	c.touchJob(job)
@@ -102,7 +135,7 @@ func (c *Core) wake(job *Job, first int64) {
 	if waiting, ok := job.delayed.Get(first); ok && waiting.NotBefore <= c.now {
 		job.delayed.Delete(first)
 		job.delayedTasks -= waiting.Count
-		c.hold(job, waiting)
+		c.file(job, waiting)
 	}
 	c.touchJob(job)
 }
@@ -122,6 +155,9 @@ func (j *Job) waitingAt(position int64) (found Waiting, ok bool) {
 	return found, ok
 }
 
+// avoidFor is how long a task that is due holds out for another node, while its last has other work.
+const avoidFor = int64(5 * time.Second)
+
 // lookAhead bounds the search for tasks that suit a share.
 const lookAhead = 32
 
@@ -137,7 +173,7 @@ func (c *Core) take(share *Share, limit int64, insist bool) (Span, bool) {
 		case waiting.Alone && len(share.Batches) > 0:
 			// Taking nothing lets the share run dry, and then it can have this task.
 			limit = 0
-		case waiting.Avoid != share.Node || c.view.Nodes() == 1:
+		case waiting.Avoid != share.Node || c.view.Nodes() == 1 || c.now-waiting.NotBefore > avoidFor:
 			chosen = waiting
 		case avoiding.Count == 0:
 			avoiding = waiting

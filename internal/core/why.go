@@ -19,29 +19,27 @@ func (c *Core) checkPossible(job *api.JobSpec) error {
 	shape := shapeOf(job, nil)
 	var refusals [sched.Refusals]int
 	var largest *sched.Node
-	possible, known := false, false
 	c.nodes.Scan(func(_ string, node *Node) bool {
-		if node.Machine == nil {
-			return true
+		if node.Machine != nil {
+			empty := node.empty()
+			refusal := shape.Refuse(empty)
+			refusals[refusal]++
+			if (refusal == sched.TooFewCPUs || refusal == sched.TooLittleMemory) && (largest == nil || closer(shape.Needs, empty.Capacity, largest.Capacity)) {
+				largest = empty
+			}
 		}
-		known = true
-		empty := sched.Node{Name: node.Name, Labels: node.Machine.GetLabels(), Capacity: resources(node.Machine.GetCapacity())}
-		refusal := shape.Refuse(&empty)
-		refusals[refusal]++
-		if (refusal == sched.TooFewCPUs || refusal == sched.TooLittleMemory) && (largest == nil || closer(shape.Needs, empty.Capacity, largest.Capacity)) {
-			largest = new(empty)
-		}
-		possible = !refusal.Lasting()
-		return !possible
+		return refusals[sched.Accepted] == 0
 	})
 	switch {
-	case possible || !known:
+	case refusals[sched.Accepted] > 0 || refusals == [sched.Refusals]int{}:
 		return nil
 	case largest != nil:
 		return refuse("no node could ever run a task that needs %s: the largest that it may use, %s, has %s",
 			amount(shape.Needs), largest.Name, amount(largest.Capacity))
+	case refusals[sched.LacksLabel] > 0:
+		return refuse("no node that the job may use has the labels %s; `skep node list` shows them", strings.Join(spec.Labels(job.GetRequire()), " and "))
 	}
-	return refuse("no node could ever run this job: %s; `skep node list` shows them", describe(refusals))
+	return refuse("no node is named %s; `skep node list` shows them", strings.Join(job.GetNodes(), " or "))
 }
 
 // closer says whether a has a larger fraction than b of whatever it lacks most of needs.
@@ -110,7 +108,7 @@ func (c *Core) Why(job *Job) []string {
 		holds := slices.ContainsFunc(node.shares.Values(), func(s *Share) bool { return s.job == job })
 		if holds && node.missed > 1 {
 			left := time.Duration(int64(heartbeatsPerTimeout-node.missed+1) * c.heartbeat()).Round(time.Second)
-			say("Node %s holds some of its tasks and is silent. It will be given up in about %s.", node.Name, left)
+			say("Node %s holds some of its tasks and has missed heartbeats. It will be given up in about %s.", node.Name, left)
 		}
 	}
 	return reasons
@@ -120,15 +118,21 @@ func (c *Core) whyNoRoom(job *Job) []string {
 	if c.nodes.Len() == 0 {
 		return []string{"The cluster has no nodes. Add this machine with `skep agent`, or another with `skep node invite`."}
 	}
+	if err := c.checkPossible(job.Spec); err != nil {
+		return []string{fmt.Sprintf("As things are, %v. `skep set %d` changes what it needs.", err, job.ID)}
+	}
 	var refusals [sched.Refusals]int
-	var absent int64
+	var absent []string
 	var holders []int64
 	for _, node := range c.nodes.Values() {
-		if node.shown == nil {
-			absent++
+		refusal := job.shape.Refuse(cmp.Or(node.shown, node.empty()))
+		switch {
+		case refusal == sched.NotNamed:
+			continue
+		case node.shown == nil && !refusal.Lasting():
+			absent = append(absent, fmt.Sprintf("%s is %s", node.Name, strings.Replace(node.State.Word(), "up", "leaving", 1)))
 			continue
 		}
-		refusal := job.shape.Refuse(node.shown)
 		refusals[refusal]++
 		for _, share := range node.shares.Values() {
 			if !refusal.Lasting() && share.job != job {
@@ -136,21 +140,21 @@ func (c *Core) whyNoRoom(job *Job) []string {
 			}
 		}
 	}
-	nodes := describe(refusals)
-	if absent > 0 {
-		nodes = strings.TrimPrefix(nodes+", "+spec.Count(absent, "node")+" not up", ", ")
+	const few = 5
+	if len(absent) > few {
+		absent = []string{spec.Count(int64(len(absent)), "node") + " not up"}
 	}
+	nodes := strings.Trim(describe(refusals)+", "+strings.Join(absent, ", "), ", ")
 	reasons := []string{fmt.Sprintf("Waiting for %s for each task: %s.", amount(job.shape.Needs), nodes)}
 	if refusals[sched.Accepted] > 0 {
 		reasons = append(reasons, "That room is being kept for a larger job that is ahead of it.")
 	}
-	if job.shares.Len() > 0 {
-		reasons = append(reasons, fmt.Sprintf("It already runs %s at a time.", spec.Count(int64(job.shares.Len()), "task")))
+	if job.busy > 0 {
+		reasons = append(reasons, fmt.Sprintf("It has %s running, and the next starts when there is room.", spec.Count(job.busy, "task")))
 	}
-	const few = 5
 	if slices.Sort(holders); len(holders) > 0 {
 		holders = slices.Compact(holders)
-		reasons = append(reasons, fmt.Sprintf("The nodes that it could use are running %s.", jobList(holders[:min(few, len(holders))], len(holders))))
+		reasons = append(reasons, fmt.Sprintf("Other work on the nodes that it could use: %s.", jobList(holders[:min(few, len(holders))], len(holders))))
 	}
 	if count, first := c.view.Ahead(c.claim(job), few); count > 0 {
 		reasons = append(reasons, fmt.Sprintf("Waiting ahead of it: %s. `skep set %d --priority N` moves it up.", jobList(first, count), job.ID))

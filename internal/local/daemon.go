@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -57,20 +59,27 @@ type daemon struct {
 	invitation string
 }
 
-// ensure starts the daemon unless it is running as it should. One that is not managed was started by hand.
-func (d daemon) ensure(changed, managed bool) (started bool, err error) {
-	if _, running := home.Holder(d.dir); running {
-		switch {
-		case !changed:
-			return false, nil
-		case !managed:
-			return false, fmt.Errorf("the %s is already running, and was not started by `skep up`; stop it first to change its options", d.command)
-		}
+// ensure starts the daemon unless it is running as it should. old is the flags that it last had, unless it
+// is not managed, but was started by hand.
+func (d daemon) ensure(old Flags, managed bool) (started bool, err error) {
+	_, running := home.Holder(d.dir)
+	switch {
+	case !running:
+	case d.invitation == "" && maps.EqualFunc(d.flags, old, slices.Equal):
+		return false, nil
+	case !managed:
+		return false, fmt.Errorf("the %s is already running, and was not started by `skep up`; stop it first to change its options", d.command)
+	default:
 		if err := stop(d.dir, syscall.SIGTERM); err != nil {
 			return false, err
 		}
 	}
-	err = d.start()
+	if err = d.start(); err != nil && running {
+		// A mistake in the new flags must not take the cluster down.
+		if d.flags, d.invitation = old, ""; d.start() == nil {
+			err = fmt.Errorf("%w; the %s goes on as it was", err, d.command)
+		}
+	}
 	return err == nil, err
 }
 

@@ -29,7 +29,8 @@ func Down(ctx context.Context, h home.Home, force bool) (stopped bool, err error
 			return false, err
 		}
 		if running > 0 {
-			return false, fmt.Errorf("still running: %s; `skep down --force` ends those on this machine, and they run again later", spec.Count(running, "task"))
+			return false, fmt.Errorf("still running: %s; "+
+				"with `skep down --force`, those on this machine are ended and run again later (or fail, with --no-rerun), and any on others go on", spec.Count(running, "task"))
 		}
 	}
 	// Agents go first, so that the server hears what became of their tasks.

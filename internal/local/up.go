@@ -3,6 +3,7 @@
 package local
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,9 +11,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
+	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/agent"
+	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/home"
 )
 
@@ -28,12 +32,12 @@ func (f Flags) arguments() (arguments []string) {
 	return arguments
 }
 
-// with returns f overlaid with given, and whether that differs from f.
-func (f Flags) with(given Flags) (Flags, bool) {
+// with returns f overlaid with given.
+func (f Flags) with(given Flags) Flags {
 	merged := Flags{}
 	maps.Copy(merged, f)
 	maps.Copy(merged, given)
-	return merged, !maps.EqualFunc(merged, f, slices.Equal)
+	return merged
 }
 
 // Options says how to start the two. They are remembered, so that a cluster comes back as it was. The
@@ -71,8 +75,9 @@ func Disown(h home.Home) error { return home.Remove(optionsFile(h)) }
 // Started is what a call found it necessary to start.
 type Started struct {
 	Server, Agent bool
-	// Joined is the address of the other cluster that this machine is a node of, if any.
-	Joined string
+	// Moved is set if a running server was given another address.
+	Moved    bool
+	AgentDir string
 }
 
 // startPatience is how long a command waits for another that is starting or stopping the cluster.
@@ -80,54 +85,83 @@ const startPatience = 2 * time.Minute
 
 // Up starts whatever is not running, and restarts whatever was started with other options, which no task
 // notices. It returns when they are ready.
-func Up(h home.Home, given Options) (started Started, err error) {
+func Up(ctx context.Context, h home.Home, given Options) (started Started, err error) {
 	lock, err := home.Lock(h.HostDir(), startPatience)
 	if err != nil {
 		return started, err
 	}
 	defer lock.Close()
-	options, managed, err := readOptions(h)
+	old, managed, err := readOptions(h)
 	if err != nil {
 		return started, err
 	}
-	var newServer, newAgent bool
-	options.Server, newServer = options.Server.with(given.Server)
-	options.Agent, newAgent = options.Agent.with(given.Agent)
-	agentDir, err := options.agentDir(h)
+	options := Options{Server: old.Server.with(given.Server), Agent: old.Agent.with(given.Agent)}
+	oldDir, _ := old.agentDir(h) // a host name that cannot name a node is why one may now be given
+	dir, err := options.agentDir(h)
 	if err != nil {
 		return started, err
 	}
-	if _, running := home.Holder(h.ServerDir()); running && given.Join != "" {
+	renaming := managed && dir != oldDir && home.Exists(oldDir)
+	_, joined := agent.Joined(oldDir)
+	_, serving := home.Holder(h.ServerDir())
+	switch {
+	case serving && given.Join != "":
 		return started, errors.New("this machine runs a cluster of its own; `skep down` first, or join under another SKEP_HOME")
+	case (joined || given.Join != "") && len(given.Server) > 0:
+		return started, errors.New("this machine is a node of another cluster, and starts no server; use another SKEP_HOME for one")
+	case renaming && joined && given.Join == "":
+		return started, errors.New("a node that joined with a token needs a new one to take another name")
+	case renaming && agent.RunningTasks(oldDir) > 0:
+		return started, errors.New("a node cannot take another name while it runs tasks")
 	}
-	if _, joined := agent.Joined(agentDir); joined || given.Join != "" {
-		if len(given.Server) > 0 {
-			return started, errors.New("this machine is a node of another cluster, and starts no server; use another SKEP_HOME for one")
-		}
-	} else {
+
+	if !joined && given.Join == "" {
 		server := daemon{home: h, command: "server", dir: h.ServerDir(), flags: options.Server}
-		if started.Server, err = server.ensure(newServer, managed); err != nil {
+		if started.Server, err = server.ensure(old.Server, managed); err != nil {
 			return started, err
 		}
+		started.Moved = serving && !slices.Equal(old.Server["listen"], options.Server["listen"])
 	}
-	node := daemon{home: h, command: "agent", dir: agentDir, flags: options.Agent, invitation: given.Join}
-	if started.Agent, err = node.ensure(newAgent || given.Join != "", managed); err != nil && !started.Server {
-		return started, err
+	node := daemon{home: h, command: "agent", dir: dir, flags: options.Agent, invitation: given.Join}
+	if started.Agent, err = node.ensure(old.Agent, managed); err != nil {
+		options.Agent = old.Agent
+	} else if renaming {
+		err = retire(ctx, h, oldDir)
 	}
-	started.Joined, _ = agent.Joined(agentDir)
+	started.AgentDir = dir
 	if !started.Server && !started.Agent {
-		return started, nil
-	}
-	if err != nil {
-		options.Agent = nil // they may be what it failed on
+		return started, err
 	}
 	data, marshalErr := json.Marshal(options)
 	return started, errors.Join(err, marshalErr, home.WriteFile(optionsFile(h), data))
 }
 
+// retire ends the agent that this machine had under its old name, so that it is not offered twice.
+func retire(ctx context.Context, h home.Home, dir string) error {
+	_, joined := agent.Joined(dir)
+	if err := errors.Join(stop(dir, syscall.SIGINT), os.RemoveAll(dir)); err != nil || joined {
+		return err
+	}
+	target, err := client.Local(h)
+	if err != nil {
+		return err
+	}
+	c := client.New(target, false)
+	defer c.Close()
+	// The server may need a moment to notice that the stream has ended. If it fails, a stopped node is left.
+	var pause client.Backoff
+	for range 5 {
+		if _, err := c.RemoveNode(ctx, &api.RemoveNodeRequest{Name: filepath.Base(dir)}); err == nil {
+			break
+		}
+		pause.Wait(ctx, time.Second)
+	}
+	return nil
+}
+
 // Ensure is Up for a command that submits work. It leaves alone a server that is run by hand, and costs
 // next to nothing when all is running.
-func Ensure(h home.Home) (Started, error) {
+func Ensure(ctx context.Context, h home.Home) (Started, error) {
 	// The order of these looks matters. Up holds the host's lock from before the server's folder exists
 	// until the options are written.
 	used := home.Exists(h.ServerDir())
@@ -142,7 +176,7 @@ func Ensure(h home.Home) (Started, error) {
 	if err != nil || !busy && serving && (working || !managed) {
 		return Started{}, err
 	}
-	return Up(h, Options{})
+	return Up(ctx, h, Options{})
 }
 
 // Joined returns the address of another home's cluster that an agent of this one has joined.

@@ -74,7 +74,8 @@ func (a *attempt) run(number int32, values []string) *api.Attempt {
 }
 
 func (a *attempt) failToStart(outcome api.Outcome, err error) *api.Attempt {
-	return &api.Attempt{Outcome: outcome, ExitCode: ExitCode(err), Error: err.Error(), StartedAt: time.Now().UnixNano()}
+	message := err.Error() // it may quote an item
+	return &api.Attempt{Outcome: outcome, ExitCode: ExitCode(err), Error: message[:min(len(message), api.MaxError)], StartedAt: time.Now().UnixNano()}
 }
 
 // execute starts a process and supervises it to its end.

@@ -8,9 +8,6 @@ import (
 	"github.com/skep/skep/internal/spool"
 )
 
-// maxTail is the most output that rides with a result, and so in its attempt's row.
-const maxTail = 4 << 10
-
 // capture keeps one stream of a child's output.
 type capture struct {
 	child  *child
@@ -38,7 +35,7 @@ func (c *capture) read(buffer []byte) {
 	data := buffer[:max(n, 0)]
 	if c.onlyEnd {
 		c.pending = append(c.pending, data...)
-		c.pending = c.pending[max(len(c.pending)-maxTail, 0):]
+		c.pending = c.pending[max(len(c.pending)-api.MaxTail, 0):]
 		return
 	}
 	kept := min(int64(len(data)), c.child.share.spec.GetMaxOutput()-c.sent-int64(len(c.pending)))
@@ -68,7 +65,7 @@ func (c *capture) flush() {
 
 // finish returns the stream's description, or nil if nothing was written.
 func (c *capture) finish() *api.Output {
-	if len(c.pending) > maxTail {
+	if len(c.pending) > api.MaxTail {
 		c.flush()
 	}
 	if size := c.sent + int64(len(c.pending)); size > 0 {

@@ -223,7 +223,9 @@ func (c *child) signal(now time.Time) bool {
 		return true
 	}
 	c.signalled, c.lookAt = true, now.Add(50*time.Millisecond)
-	return c.ending.Signal(process.Scan().Families(func(p process.Process) bool {
-		return p.PID != self && (p.Parent == self || p.Session == self)
-	}))
+	remaining := process.Scan().Families(func(p process.Process) bool { return p.PID != self && (p.Parent == self || p.Session == self) })
+	if c.result.Outcome == api.Outcome_OUTCOME_EXITED {
+		c.result.LeftBehind = max(c.result.LeftBehind, int32(len(remaining)))
+	}
+	return c.ending.Signal(remaining)
 }

@@ -44,10 +44,11 @@ func (a *attempt) prepare() *api.Attempt {
 	if err := s.checkDir(node); err != nil {
 		return a.failToStart(api.Outcome_OUTCOME_UNFIT, err)
 	}
-	if s.spec.GetSetup() != "" {
+	if s.spec.GetSetup() != "" && !s.setUp {
 		if failed := a.setUp(); failed != nil {
 			return failed
 		}
+		s.setUp = true
 	}
 	if name, fixed := s.command.Program(); fixed {
 		var err error

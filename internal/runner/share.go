@@ -28,8 +28,8 @@ type share struct {
 	umask int
 	// environment is each task's, without the variables that differ between tasks.
 	environment []string
-	// ready is set once the folder and program were found and the set-up line has run.
-	ready bool
+	// setUp is set once the set-up line has run, and ready while the folder and program are known to be there.
+	setUp, ready bool
 	// program is the path of the job's program, unless that depends on the item.
 	program string
 }

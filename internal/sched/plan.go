@@ -92,9 +92,9 @@ func (p *pass) reserve(job *Job) {
 func attainable(job *Job, node *Node) bool {
 	cleared := *node
 	cleared.Free = node.Capacity
-	for _, hold := range node.Holds {
-		if hold.Since <= job.Turn {
-			cleared.Free = cleared.Free.Minus(hold.Needs)
+	for _, occupant := range node.Occupants {
+		if occupant.Since <= job.Turn {
+			cleared.Free = cleared.Free.Minus(occupant.Needs)
 		}
 	}
 	return job.Shape.Refuse(&cleared) == Accepted

@@ -53,7 +53,7 @@ func (r Refusal) String() string {
 		LacksLabel:      "without a required label",
 		TooFewCPUs:      "with too few CPUs",
 		TooLittleMemory: "with too little memory",
-		Unfit:           "without the job's folder or program",
+		Unfit:           "where its folder, program or set-up line failed",
 		CPUsBusy:        "without enough free CPUs",
 		MemoryBusy:      "without enough free memory",
 	}[r]

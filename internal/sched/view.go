@@ -34,12 +34,12 @@ type Node struct {
 	Labels   map[string]string
 	Capacity Resources
 	Free     Resources
-	// Holds has an entry for each share that is in the middle of a task.
-	Holds []Hold
+	// Occupants has an entry for each share that is in the middle of a task.
+	Occupants []Occupant
 }
 
-// Hold is what one task occupies, and since when.
-type Hold struct {
+// Occupant is what one task occupies, and since when.
+type Occupant struct {
 	Needs Resources
 	Since int64
 }

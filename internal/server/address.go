@@ -1,7 +1,6 @@
 package server
 
 import (
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -18,7 +17,7 @@ func (s *Server) listenTCP() (*net.TCPListener, error) {
 	if listen := s.config.Listen; listen != "" {
 		var err error
 		if host, port, err = net.SplitHostPort(listen); err != nil {
-			return nil, fmt.Errorf("--listen %s: want HOST:PORT, or :PORT for every interface", listen)
+			return nil, err
 		}
 	}
 	portFile := filepath.Join(s.config.Home.ServerDir(), "port")

@@ -85,7 +85,7 @@ func (s *Server) Retry(ctx context.Context, request *api.RetryRequest) (*api.Ret
 		return nil, err
 	}
 	if request.GetKey() != "" && chosen.job.RetryKey == request.GetKey() {
-		return &api.RetryResponse{}, nil
+		return &api.RetryResponse{Tasks: max(chosen.job.Waiting+chosen.job.Running, 1)}, nil
 	}
 	retry := core.Retry{Key: request.GetKey(), Edit: request.GetEdit()}
 	response := &api.RetryResponse{}

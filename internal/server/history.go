@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -41,17 +40,9 @@ func (s *Server) await(ctx context.Context, id int64, done func(*core.Job) (bool
 	}
 }
 
-// WatchJob sends a job as it changes. The longer it runs the less often, up to ten times a second, so
-// that watching costs little and delays the news of its end by little.
+// WatchJob sends a job as it changes.
 func (s *Server) WatchJob(ctx context.Context, request *api.GetJobRequest, stream *connect.ServerStream[api.Job]) error {
-	began := time.Now()
-	return s.await(ctx, request.GetJob(), func(job *core.Job) (bool, error) {
-		if err := stream.Send(job.Status()); err != nil || job.EndedAt != 0 {
-			return true, err
-		}
-		time.Sleep(min(time.Since(began)/100, 100*time.Millisecond))
-		return false, nil
-	})
+	return s.await(ctx, request.GetJob(), func(job *core.Job) (bool, error) { return job.EndedAt != 0, stream.Send(job.Status()) })
 }
 
 // ListJobs sends jobs in order.

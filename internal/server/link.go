@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
@@ -63,14 +64,24 @@ func (s *Server) Attach(ctx context.Context, stream *connect.BidiStream[api.Repo
 			return nil
 		}) // a failed commit detaches every node
 	}()
-	for {
+	// A heartbeat can be stuck behind output on a slow network, so the agent needs other signs of life.
+	quiet := time.NewTicker(s.config.NodeTimeout / 6)
+	defer quiet.Stop()
+	for epoch, spoke := int64(0), true; ; {
+		var err error
 		select {
 		case <-l.ctx.Done():
-			return context.Cause(l.ctx)
+			err = context.Cause(l.ctx)
 		case mail := <-l.outbox:
-			if err := s.send(l, stream, mail); err != nil {
-				return err
+			epoch, spoke, err = mail.Orders.GetEpoch(), true, s.send(l, stream, mail)
+		case <-quiet.C:
+			if !spoke && epoch != 0 {
+				err = stream.Send(&api.Orders{Epoch: epoch})
 			}
+			spoke = false
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
@@ -87,12 +98,18 @@ func (s *Server) receive(l *link, stream *connect.BidiStream[api.Report, api.Ord
 	}
 }
 
+// maxResultBytes allows for two tails and an error.
+const maxResultBytes = 2*api.MaxTail + api.MaxError + 1<<10
+
 func (s *Server) report(l *link, report *api.Report) error {
 	var chunks []*api.Chunk
 	var parts [][]byte
 	for _, event := range report.GetEvents() {
 		if chunk := event.GetChunk(); chunk != nil {
 			chunks, parts = append(chunks, chunk), append(parts, chunk.GetData())
+		}
+		if result := event.GetResult(); proto.Size(result) > maxResultBytes {
+			return invalid(errors.New("a result is larger than any that a runner makes"))
 		}
 	}
 	extents, blob, err := s.pack(parts)
@@ -130,23 +147,41 @@ const messageBytes = 4 << 20
 
 // send completes mail with what the core does not hold, and sends it.
 func (s *Server) send(l *link, stream *connect.BidiStream[api.Report, api.Orders], mail core.Mail) error {
-	all := mail.Orders.GetOrders()
-	first, size := 0, 0
-	for i, order := range all {
+	var orders []*api.Order
+	size := 0
+	for i, order := range mail.Orders.GetOrders() {
 		if err := s.complete(l, order, mail.Jobs[i]); err != nil {
-			slog.Error("cannot read a job's items or environment", "job", mail.Jobs[i].ID, "error", err)
-			return err
-		}
-		if size += proto.Size(order); size > messageBytes {
-			// Only the last message has the sequence, since it vouches for everything before it.
-			if err := stream.Send(&api.Orders{Epoch: mail.Orders.GetEpoch(), Terms: mail.Orders.GetTerms(), Orders: all[first : i+1]}); err != nil {
+			if err := s.failJob(l.ctx, mail.Jobs[i].ID, err); err != nil {
 				return err
 			}
-			first, size = i+1, 0
+			continue
+		}
+		orders = append(orders, order)
+		if size += proto.Size(order); size > messageBytes {
+			// Only the last message has the sequence, since it vouches for everything before it.
+			if err := stream.Send(&api.Orders{Epoch: mail.Orders.GetEpoch(), Terms: mail.Orders.GetTerms(), Orders: orders}); err != nil {
+				return err
+			}
+			orders, size = nil, 0
 		}
 	}
-	mail.Orders.Orders = all[first:]
+	mail.Orders.Orders = orders
 	return stream.Send(mail.Orders)
+}
+
+// failJob ends a job whose orders cannot be completed. Ending the stream instead would only bring the same
+// orders again, and keep other jobs' from ever arriving.
+func (s *Server) failJob(ctx context.Context, id int64, cause error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	slog.Error("cannot read a job's items or environment", "job", id, "error", cause)
+	return s.loop.do(ctx, func(step *step) error {
+		if job := step.core.Job(id); job != nil {
+			step.core.Fail(job, "the server cannot read its items or environment: "+cause.Error())
+		}
+		return nil
+	})
 }
 
 func (s *Server) complete(l *link, order *api.Order, job core.JobRef) (err error) {

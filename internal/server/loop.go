@@ -72,9 +72,9 @@ func (l *loop) load() (*store.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.core = core.New(l.server.coreConfig(), state.Stored, time.Now().UnixNano())
+	l.core = core.New(l.server.coreConfig(), state.Snapshot, time.Now().UnixNano())
 	l.server.keyring.Reset(state.Credentials)
-	state.Stored = core.Stored{} // or it would keep every job in memory
+	state.Snapshot = core.Snapshot{} // or it would keep every job in memory
 	return state, nil
 }
 
@@ -93,7 +93,7 @@ func (l *loop) run(ctx context.Context) {
 		for len(group) < maxGroup && len(l.requests) > 0 {
 			group = append(group, <-l.requests)
 		}
-		err := l.turn(group)
+		err := l.cycle(group)
 		for _, r := range group {
 			if err != nil {
 				r.err = connect.NewError(connect.CodeInternal, fmt.Errorf("the server cannot write to its store: %w", err))
@@ -110,8 +110,8 @@ func (l *loop) run(ctx context.Context) {
 	}
 }
 
-// turn applies a group of requests, commits, and only then lets anyone know.
-func (l *loop) turn(group []*request) error {
+// cycle applies a group of requests, commits, and only then lets anyone know.
+func (l *loop) cycle(group []*request) error {
 	if l.core == nil {
 		if _, err := l.load(); err != nil {
 			return err
@@ -154,7 +154,9 @@ func (l *loop) publish(changes *core.Changes) {
 		}
 	}
 	for _, node := range changes.Nodes {
-		slog.Info("node changed", "node", node.Name, "state", node.State.Word())
+		if node.Machine != nil {
+			slog.Info("node changed", "node", node.Name, "state", node.State.Word())
+		}
 	}
 }
 

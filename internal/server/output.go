@@ -8,6 +8,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
 )
 
@@ -95,7 +96,8 @@ func (o *outputReader) readEarlier(ctx context.Context) error {
 	}
 	i := slices.IndexFunc(attempts, func(a *api.Attempt) bool { return a.GetNumber() == o.request.GetAttempt() })
 	if i < 0 {
-		return notFound("task %d.%d has no attempt %d that has ended", o.Job, o.tasks.Index(o.From), o.request.GetAttempt())
+		return notFound("task %d.%d has had %s; there is no attempt %d, or it is still running",
+			o.Job, o.tasks.Index(o.From), spec.Count(int64(len(attempts)), "attempt"), o.request.GetAttempt())
 	}
 	if err := o.readAttempt(ctx, attempts[i], true); err != nil {
 		return err
@@ -125,6 +127,9 @@ func (o *outputReader) readAttempt(ctx context.Context, attempt *api.Attempt, la
 		if cut := attempt.Output(stream).GetCut(); last && cut > 0 {
 			o.pieces = append(o.pieces, &api.Piece{Index: index, Stream: stream, Cut: cut})
 		}
+	}
+	if last && attempt.GetLeftBehind() > 0 {
+		o.pieces = append(o.pieces, &api.Piece{Index: index, Stream: api.Stream_STREAM_STDERR, LeftBehind: attempt.GetLeftBehind()})
 	}
 	return nil
 }

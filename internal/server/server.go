@@ -154,7 +154,7 @@ func (s *Server) httpServer() *http.Server {
 	mux := http.NewServeMux()
 	mux.Handle(api.NewJobServiceHandler(s, options))
 	mux.Handle(api.NewClusterServiceHandler(s, options))
-	mux.Handle(api.NewNodeServiceHandler(s, options))
+	mux.Handle(api.NewNodeServiceHandler(s, options, connect.WithReadMaxBytes(api.MaxReport)))
 	protocols := &http.Protocols{}
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)

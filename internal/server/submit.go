@@ -3,7 +3,7 @@ package server
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
+	"encoding/base64"
 	"errors"
 	"fmt"
 
@@ -32,7 +32,7 @@ func (s *Server) Submit(ctx context.Context, request *api.SubmitRequest) (*api.S
 		return nil, err
 	}
 	sum := sha256.Sum256(environment)
-	job.Environment = hex.EncodeToString(sum[:])
+	job.Environment = base64.RawStdEncoding.EncodeToString(sum[:18])
 	pages, blob, err := s.paginate(request.GetValues(), command.Width)
 	if err != nil {
 		return nil, fmt.Errorf("the server cannot store the items: %w", err)

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/skep/skep/internal/core"
 )
@@ -14,12 +15,16 @@ type watchers struct {
 	byJob map[int64]map[watcher]bool
 }
 
-// watcher holds a signal if its job has changed since it last waited.
-type watcher chan struct{}
+// watcher follows one job.
+type watcher struct {
+	// changed holds a signal if the job has changed since the watcher last waited.
+	changed chan struct{}
+	began   time.Time
+}
 
 // add must be called before the first read, so that no change falls between the two.
 func (w *watchers) add(job int64) (added watcher, remove func()) {
-	added = make(watcher, 1)
+	added = watcher{make(chan struct{}, 1), time.Now()}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.byJob[job] == nil {
@@ -41,18 +46,24 @@ func (w *watchers) wake(jobs []*core.Job) {
 	for _, job := range jobs {
 		for waiting := range w.byJob[job.ID] {
 			select {
-			case waiting <- struct{}{}:
+			case waiting.changed <- struct{}{}:
 			default:
 			}
 		}
 	}
 }
 
+// wait returns after the next change. A job that changes all the time is looked at less often the longer
+// it is watched, down to ten times a second, which delays any news by at most a hundredth.
 func (w watcher) wait(ctx context.Context) error {
+	earliest := time.Now().Add(min(time.Since(w.began)/100, 100*time.Millisecond))
 	select {
-	case <-w:
-		return nil
+	case <-w.changed:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if pause := time.Until(earliest); pause > time.Millisecond {
+		time.Sleep(pause)
+	}
+	return nil
 }

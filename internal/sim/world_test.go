@@ -79,13 +79,13 @@ func (w *world) must(err error) {
 func (w *world) crash() {
 	state, err := w.store.Load("owner")
 	w.must(err)
-	w.core = core.New(core.Config{NodeTimeout: nodeTimeout}, state.Stored, w.now)
+	w.core = core.New(core.Config{NodeTimeout: nodeTimeout}, state.Snapshot, w.now)
 	for _, p := range w.peers {
 		p.open, p.linked, p.up, p.down = false, false, nil, nil
 	}
 }
 
-// commit ends a turn of the server's loop, and returns the mail that it has yet to send.
+// commit ends a cycle of the server's loop, and returns the mail that it has yet to send.
 func (w *world) commit() []core.Mail {
 	changes := w.core.Settle()
 	w.must(w.core.Check())

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -70,6 +71,13 @@ func (d *Draft) Request(stdin io.Reader) (*api.SubmitRequest, *Command, error) {
 	command, err := Validate(d.job)
 	if err != nil {
 		return nil, nil, err
+	}
+	for _, text := range append(slices.Clip(d.variables), d.job.Cwd, d.job.Setup) {
+		for _, name := range braces(text) {
+			if findColumn(command.Columns, name) >= 0 || name == "" && command.HasItems() && strings.HasSuffix(text, "={}") {
+				return nil, nil, fmt.Errorf("{%s} is filled only in the command, not in --env, --cwd or --setup; try --shell 'cd DIR; NAME={%[1]s} COMMAND'", name)
+			}
+		}
 	}
 	return request, command, ValidateEnvironment(request.Environment)
 }

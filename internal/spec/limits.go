@@ -18,6 +18,8 @@ const (
 	MaxNameBytes = 200
 	// MinMilliCPUs keeps one node from being asked for thousands of runners.
 	MinMilliCPUs = 10
+	MaxMilliCPUs = 10_000 * 1000
+	MaxSize      = 1 << 50
 	MaxDuration  = 10 * 365 * 24 * time.Hour
 
 	// maxNumber is exact in JSON.

@@ -15,6 +15,9 @@ import (
 // decode honours a byte order mark. Without one, bytes pass unchanged, since a file name need not be text.
 func decode(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
 
+// byteOrderMark also turns up within files that were joined or converted.
+const byteOrderMark = "\ufeff"
+
 // list gathers the values of items, within the limits.
 type list struct {
 	values       []string
@@ -51,7 +54,7 @@ func ReadLines(r io.Reader, limit int64) ([]string, error) {
 	var items list
 	number := 1
 	for ; (limit <= 0 || items.items < limit) && lines.Scan(); number++ {
-		if line := lines.Text(); strings.TrimSpace(line) != "" {
+		if line := strings.TrimLeft(lines.Text(), byteOrderMark); strings.TrimSpace(line) != "" {
 			if err := items.add(number, line); err != nil {
 				return nil, err
 			}

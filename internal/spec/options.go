@@ -2,8 +2,10 @@ package spec
 
 import (
 	"errors"
+	"maps"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -63,7 +65,12 @@ var options = []option{
 			return nil
 		}},
 	{name: "require", argument: "K=V", field: "require", repeats: true, help: "run only on nodes with this label",
-		set: func(d *Draft, text string) error { return AddLabel(&d.job.Require, text) }},
+		set: func(d *Draft, text string) error {
+			if text == "" {
+				return nil
+			}
+			return AddLabel(&d.job.Require, text)
+		}},
 
 	{name: "time", argument: "DURATION", field: "time_limit_ns", help: "time limit for each attempt: 90s, 2h30m, 3d or HH:MM:SS",
 		set: func(d *Draft, text string) error { return duration(&d.job.TimeLimitNs, text) }},
@@ -134,7 +141,9 @@ func nonEmpty(to *string, text string) error {
 func whole[N int32 | int64](to *N, text string, least int64) error {
 	n, err := strconv.ParseInt(text, 10, 64)
 	switch {
-	case err != nil || int64(N(n)) != n:
+	case errors.Is(err, strconv.ErrRange) || int64(N(n)) != n:
+		return errors.New("it is too large")
+	case err != nil:
 		return errors.New("want a whole number")
 	case n < least:
 		return errors.New("want at least " + strconv.FormatInt(least, 10))
@@ -170,6 +179,14 @@ func AddLabel(labels *map[string]string, text string) error {
 	}
 	(*labels)[key] = value
 	return nil
+}
+
+// Labels writes labels as K=V, in order.
+func Labels(labels map[string]string) (pairs []string) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, key+"="+labels[key])
+	}
+	return pairs
 }
 
 // flag is an option as pflag sees it.

@@ -173,13 +173,26 @@ func runsItem(call *syntax.CallExpr) bool {
 	return slices.ContainsFunc(shellScripts(words), func(i int) bool { return holdsItem(words[i]) })
 }
 
+// value returns what is passed for a placeholder. In arithmetic bash would evaluate a variable's contents,
+// commands and all, and would take a leading zero for octal.
+func (s *script) value(i int, item Item) (string, error) {
+	text := s.values[i](item)
+	if s.places[i] != inArithmetic {
+		return text, nil
+	}
+	number, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return text, fmt.Errorf("%q is not a whole number, and its placeholder stands in shell arithmetic", text)
+	}
+	return strconv.FormatInt(number, 10), nil
+}
+
 func (s *script) variables(item Item) ([]string, error) {
 	variables := make([]string, len(s.values))
-	for i, value := range s.values {
-		text := value(item)
-		// In arithmetic, bash evaluates a variable's contents, commands and all.
-		if _, err := strconv.ParseInt(text, 10, 64); s.places[i] == inArithmetic && err != nil {
-			return nil, fmt.Errorf("%q is not a whole number, and its placeholder stands in shell arithmetic", text)
+	for i := range s.values {
+		text, err := s.value(i, item)
+		if err != nil {
+			return nil, err
 		}
 		variables[i] = variablePrefix + strconv.Itoa(i) + "=" + text
 	}
@@ -188,7 +201,7 @@ func (s *script) variables(item Item) ([]string, error) {
 
 func (s *script) show(item Item) string {
 	return s.join(func(i int) string {
-		text := s.values[i](item)
+		text, _ := s.value(i, item) // Fill returns its error
 		switch s.places[i] {
 		case inDouble:
 			return strings.NewReplacer(`\`, `\\`, "$", `\$`, "`", "\\`", `"`, `\"`).Replace(text)

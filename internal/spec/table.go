@@ -23,7 +23,7 @@ func ReadTable(r io.Reader, command string, limit int64) (columns, values []stri
 	if _, err := io.Copy(&whole, io.LimitReader(decode(r), MaxListBytes+1)); err != nil {
 		return nil, nil, err
 	}
-	text := whole.String()
+	text := strings.TrimLeft(whole.String(), byteOrderMark)
 	if len(text) > MaxListBytes {
 		return nil, nil, errListTooLarge
 	}
@@ -51,6 +51,8 @@ type layout struct {
 	header, width int
 	// named counts the header's cells that the command names, and ragged the rows that do not fit it.
 	named, ragged int
+	// guess is set if nothing shows that the lines above the header are a title.
+	guess bool
 }
 
 // sampleRows is how far into a table its layout is judged.
@@ -58,7 +60,11 @@ const sampleRows = 50
 
 func findLayout(text string, named []string) (layout, error) {
 	var layouts []layout
-	for _, separator := range ",\t;|" {
+	separators := ",\t;|"
+	if hint, ok := strings.CutPrefix(text, "sep="); ok && hint != "" && strings.Contains(separators, hint[:1]) {
+		separators = hint[:1] // Excel's way of naming it, in a line that then reads as a padded title
+	}
+	for _, separator := range separators {
 		if l, ok := judge(text, separator, named); ok {
 			layouts = append(layouts, l)
 		}
@@ -67,56 +73,79 @@ func findLayout(text string, named []string) (layout, error) {
 		return layout{}, errors.New("it is empty")
 	}
 	better := func(a, b layout) int {
-		return cmp.Or(cmp.Compare(b.named, a.named), cmp.Compare(min(b.width, 2), min(a.width, 2)), cmp.Compare(a.ragged, b.ragged))
+		return cmp.Or(cmp.Compare(b.named, a.named), cmp.Compare(b.tier(), a.tier()), cmp.Compare(a.ragged, b.ragged))
 	}
 	slices.SortStableFunc(layouts, better)
 	best := layouts[0]
-	if len(layouts) > 1 && best.width > 1 && better(best, layouts[1]) == 0 {
+	switch {
+	case best.guess:
+		return layout{}, fmt.Errorf("the header could be line %d under a title, with %q as the separator, or the one cell above it; "+
+			"name a column in the command, as in {NAME}", best.header, best.separator)
+	case len(layouts) > 1 && best.width > 1 && better(best, layouts[1]) == 0:
 		return layout{}, fmt.Errorf("both %q and %q could be its separator; name a column in the command, or quote the cells", best.separator, layouts[1].separator)
 	}
 	return best, nil
 }
 
-// judge finds the header that a separator would give: the first row with the most named columns, or
-// else the first with several cells, since a title fills only one.
-func judge(text string, separator rune, named []string) (layout, bool) {
-	rows := newRows(text, separator)
-	var sample []layout
-	var filled []int
-	for len(sample) < sampleRows {
+// tier ranks a table of several columns above one that may be, and that above a single column.
+func (l layout) tier() int {
+	switch {
+	case l.width == 1:
+		return 0
+	case l.guess:
+		return 1
+	}
+	return 2
+}
+
+// sampleRow is a row as it looks with some separator.
+type sampleRow struct {
+	line int
+	// cells counts all, width those up to the last that is filled, and named those that the command names.
+	cells, width, filled, named int
+}
+
+func readSample(text string, separator rune, named []string) (sample []sampleRow) {
+	for rows := newRows(text, separator); len(sample) < sampleRows; {
 		cells, line, err := rows.next()
 		if err != nil {
 			break
 		}
-		row := layout{separator: separator, header: line, width: len(trimEmpty(cells))}
-		count := 0
+		row := sampleRow{line: line, cells: len(cells), width: len(trimEmpty(cells))}
 		for _, cell := range cells {
 			if cell = strings.TrimSpace(cell); cell != "" {
-				count++
+				row.filled++
 				if slices.ContainsFunc(named, func(name string) bool { return strings.EqualFold(name, cell) }) {
 					row.named++
 				}
 			}
 		}
-		sample, filled = append(sample, row), append(filled, count)
+		sample = append(sample, row)
 	}
+	return sample
+}
+
+// judge finds the header that a separator would give: the first row with the most named columns, or
+// else the first with several cells filled, since a title fills only one.
+func judge(text string, separator rune, named []string) (layout, bool) {
+	sample := readSample(text, separator, named)
 	if len(sample) == 0 {
 		return layout{}, false
 	}
-	header := 0
+	header, guess := 0, false
 	for i, row := range sample {
 		if row.named > sample[header].named {
 			header = i
 		}
 	}
-	if sample[header].named == 0 {
-		// Rows of several cells under a first row of one are a table under a title only if all have several.
-		if first := slices.IndexFunc(filled, func(n int) bool { return n > 1 }); first >= 0 &&
-			!slices.ContainsFunc(sample[first:], func(row layout) bool { return row.width == 1 }) {
-			header = first
-		}
+	first := slices.IndexFunc(sample, func(row sampleRow) bool { return row.filled > 1 })
+	if sample[header].named == 0 && first > 0 && !slices.ContainsFunc(sample[first:], func(row sampleRow) bool { return row.cells == 1 }) {
+		// What is above may also be the header of one column whose values hold the separator, unless it
+		// is padded to the table's width or set off by an empty row.
+		above := sample[first-1]
+		header, guess = first, above.cells == 1 && above.line+1 == sample[first].line
 	}
-	found := sample[header]
+	found := layout{separator: separator, header: sample[header].line, width: sample[header].width, named: sample[header].named, guess: guess}
 	for _, row := range sample[header:] {
 		if row.width > found.width {
 			found.ragged++
@@ -206,9 +235,7 @@ func (r rows) next() (cells []string, line int, err error) {
 		case err != nil:
 			return nil, 0, err
 		}
-		// Excel may begin a file with sep=; to name its separator.
-		hint := start == 0 && strings.HasPrefix(strings.ToLower(r.text[:min(4, len(r.text))]), "sep=")
-		if len(trimEmpty(cells)) > 0 && !hint {
+		if len(trimEmpty(cells)) > 0 {
 			line, _ = r.FieldPos(0)
 			return cells, line, nil
 		}

@@ -14,8 +14,8 @@ import (
 // ParseCPUs reads a number of CPUs, which may be a fraction, as thousandths.
 func ParseCPUs(text string) (int64, error) {
 	cpus, err := strconv.ParseFloat(text, 64)
-	if err != nil || !(cpus*1000 >= MinMilliCPUs && cpus <= 1e6) {
-		return 0, fmt.Errorf("want a number of CPUs from %s, such as 4 or 0.5", FormatCPUs(MinMilliCPUs))
+	if err != nil || !(cpus*1000 >= MinMilliCPUs && cpus*1000 <= MaxMilliCPUs) {
+		return 0, fmt.Errorf("want a number of CPUs from %s to %s, such as 4 or 0.5", FormatCPUs(MinMilliCPUs), FormatCPUs(MaxMilliCPUs))
 	}
 	return int64(math.Round(cpus * 1000)), nil
 }
@@ -34,7 +34,7 @@ func ParseSize(text string) (int64, error) {
 		lower = stem + "ib"
 	}
 	size, err := humanize.ParseBytes(lower)
-	if err != nil || size > 1<<60 || !strings.HasSuffix(lower, "b") || strings.Contains(lower, ",") {
+	if err != nil || size > MaxSize || !strings.HasSuffix(lower, "b") || strings.Contains(lower, ",") {
 		return 0, errors.New("want a size with a unit, such as 512M or 4G")
 	}
 	return int64(size), nil

@@ -41,8 +41,10 @@ func Validate(job *api.JobSpec) (*Command, error) {
 		return nil, fmt.Errorf("a name is one line of at most %d bytes", MaxNameBytes)
 	case job.Cwd != "" && !path.IsAbs(job.Cwd):
 		return nil, fmt.Errorf("the working folder %s is not an absolute path", job.Cwd)
-	case job.Needs.MilliCpus < MinMilliCPUs || job.Needs.MilliCpus > 1e9:
-		return nil, fmt.Errorf("--cpus must be from %s to a million", FormatCPUs(MinMilliCPUs))
+	case job.Needs.MilliCpus < MinMilliCPUs || job.Needs.MilliCpus > MaxMilliCPUs:
+		return nil, fmt.Errorf("--cpus must be from %s to %s", FormatCPUs(MinMilliCPUs), FormatCPUs(MaxMilliCPUs))
+	case job.Needs.Memory > MaxSize:
+		return nil, fmt.Errorf("--mem may be at most %s", FormatSize(MaxSize))
 	case job.Retries > MaxRetries:
 		return nil, fmt.Errorf("--retries may be at most %d", MaxRetries)
 	case max(job.TimeLimitNs, job.GraceNs) > int64(MaxDuration):

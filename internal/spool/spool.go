@@ -19,10 +19,10 @@ import (
 const header = 4
 
 // MaxChunk is the most output in one event.
-const MaxChunk = 1 << 20
+const MaxChunk = 256 << 10
 
-// window is how much is read at once. It exceeds any record.
-const window = 2 * MaxChunk
+// MinRead exceeds any record.
+const MinRead = MaxChunk + 16<<10
 
 // Writer appends events.
 type Writer struct {
@@ -54,10 +54,10 @@ func (w *Writer) Empty() error {
 	return w.file.Truncate(0)
 }
 
-// Read returns some of the events between two offsets, and the offset after them. It returns none where
-// the spool is torn.
-func Read(file *os.File, from, to int64) (events []*api.Event, next int64, err error) {
-	data := make([]byte, min(to-from, window))
+// Read returns the events between two offsets, up to about limit bytes of them, and the offset after those.
+// It returns none where the spool is torn.
+func Read(file *os.File, from, to, limit int64) (events []*api.Event, next int64, err error) {
+	data := make([]byte, min(to-from, max(limit, MinRead)))
 	n, err := file.ReadAt(data, from)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, from, err

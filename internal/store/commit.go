@@ -106,9 +106,9 @@ func (c *conn) putShare(share *core.Share) {
 		c.exec(`DELETE FROM shares WHERE job = ? AND id = ?`, share.JobID, share.ID)
 		return
 	}
-	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?)
+	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (job, id) DO UPDATE SET stopping = excluded.stopping, batches = excluded.batches`,
-		share.JobID, share.ID, share.Node, share.Needs.MilliCPUs, share.Needs.Memory, share.Stopping, c.json(share.Batches))
+		share.JobID, share.ID, share.Node, share.Needs.MilliCPUs, share.Needs.Memory, share.Revision, share.Stopping, c.json(share.Batches))
 }
 
 func (c *conn) putWaiting(change core.WaitingChange) {

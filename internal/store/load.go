@@ -13,7 +13,7 @@ import (
 
 // State is all that a server holds in memory.
 type State struct {
-	core.Stored
+	core.Snapshot
 	// ID tells this cluster from every other.
 	ID          string
 	Owner       string
@@ -26,13 +26,15 @@ type State struct {
 func (s *Store) Load(owner string) (*State, error) {
 	state := &State{}
 	return state, s.writer.transaction("BEGIN IMMEDIATE", func(c *conn) {
-		if c.exec(`UPDATE cluster SET epoch = epoch + 1`) == 0 {
+		var purged int64
+		if !c.query(`SELECT id, epoch, purged_job, owner, certificate FROM cluster`).first(&state.ID, &state.Epoch, &purged, &state.Owner, &state.Certificate) {
 			certificate, err := auth.NewCertificate()
 			c.ok(err)
-			c.exec(`INSERT INTO cluster VALUES (?, 1, 0, ?, ?)`, rand.Text(), owner, certificate)
+			state.ID, state.Owner, state.Certificate = rand.Text(), owner, certificate
+			c.exec(`INSERT INTO cluster VALUES (?, 0, 0, ?, ?)`, state.ID, owner, certificate)
 		}
-		var purged int64
-		c.query(`SELECT id, epoch, purged_job, owner, certificate FROM cluster`).first(&state.ID, &state.Epoch, &purged, &state.Owner, &state.Certificate)
+		state.Epoch = core.NextEpoch(state.Epoch, time.Now())
+		c.exec(`UPDATE cluster SET epoch = ?`, state.Epoch)
 		c.query(`SELECT coalesce(max(id), 0) FROM jobs`).first(&state.LastJob)
 		state.LastJob = max(state.LastJob, purged)
 
@@ -67,8 +69,8 @@ func (c *conn) nodes() (nodes []*core.Node) {
 func (c *conn) shares(where string, args ...any) (shares []*core.Share) {
 	var s core.Share
 	var batches []byte
-	for range c.query(`SELECT job, id, node, milli_cpus, memory, stopping, batches FROM shares `+where, args...).each(
-		&s.JobID, &s.ID, &s.Node, &s.Needs.MilliCPUs, &s.Needs.Memory, &s.Stopping, &batches) {
+	for range c.query(`SELECT job, id, node, milli_cpus, memory, revision, stopping, batches FROM shares `+where, args...).each(
+		&s.JobID, &s.ID, &s.Node, &s.Needs.MilliCPUs, &s.Needs.Memory, &s.Revision, &s.Stopping, &batches) {
 		share := new(s)
 		c.ok(json.Unmarshal(batches, &share.Batches))
 		shares = append(shares, share)

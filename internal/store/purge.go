@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"math"
 )
 
 // Purge deletes a removed job's rows over as many commits as it takes, so that none of them is long.
@@ -14,15 +13,13 @@ type Purge struct {
 	Blobs []string
 }
 
-// purgeRows is roughly how many rows one step deletes.
+// purgeRows is how many rows of a table one step deletes.
 const purgeRows = 4096
 
 func (c *conn) purge(purge *Purge) {
-	for _, table := range []struct{ name, key string }{{"attempts", "position"}, {"chunks", "position"}, {"items", "last"}} {
-		last := int64(math.MaxInt64)
-		more := c.query(`SELECT `+table.key+` FROM `+table.name+` WHERE job = ? ORDER BY `+table.key+` LIMIT 1 OFFSET ?`, purge.Job, purgeRows).first(&last)
-		c.exec(`DELETE FROM `+table.name+` WHERE job = ? AND `+table.key+` <= ?`, purge.Job, last)
-		if more {
+	for _, table := range []struct{ name, key string }{{"attempts", "job, position, number"}, {"chunks", "rowid"}, {"items", "rowid"}} {
+		if c.exec(`DELETE FROM `+table.name+` WHERE (`+table.key+`) IN (SELECT `+table.key+` FROM `+table.name+` WHERE job = ? LIMIT ?)`,
+			purge.Job, purgeRows) == purgeRows {
 			return
 		}
 	}

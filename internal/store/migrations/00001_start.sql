@@ -58,12 +58,14 @@ CREATE TABLE jobs (
     cpu_time     BIGINT  NOT NULL,
     peak_memory  BIGINT  NOT NULL,
     retry_key    TEXT    NOT NULL,
+    revision     BIGINT  NOT NULL,
 
     -- skep.v1.JobSpec
     spec         BLOB    NOT NULL
 );
 CREATE UNIQUE INDEX jobs_by_key ON jobs (request_key, owner) WHERE request_key <> '';
 CREATE INDEX jobs_by_end ON jobs (ended_at);
+CREATE INDEX jobs_by_environment ON jobs (environment);
 CREATE INDEX jobs_removed ON jobs (id) WHERE removed;
 
 -- Pages of listed items, each a skep.v1.Values. Here and in chunks, the bytes are either in data, or
@@ -94,6 +96,7 @@ CREATE TABLE shares (
     node       TEXT    NOT NULL,
     milli_cpus BIGINT  NOT NULL,
     memory     BIGINT  NOT NULL,
+    revision   BIGINT  NOT NULL,
     stopping   BOOLEAN NOT NULL,
     -- A list of core.Batch, in JSON
     batches    TEXT    NOT NULL,

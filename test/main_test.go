@@ -1,0 +1,73 @@
+// Package test holds the tests of the whole program. The test binary doubles as skep, so servers, agents
+// and runners are real processes, and run under the race detector when the tests do.
+package test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/skep/skep/internal/cli"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(suite{m}, map[string]func(){"skep": func() { os.Exit(cli.Main()) }})
+}
+
+// suite fails if any process of any test has reported a race.
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	reports, err := os.MkdirTemp("", "skep-races-")
+	if err == nil {
+		err = os.Chmod(reports, 0o777) // some tests run skep as another user
+	}
+	if err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	defer os.RemoveAll(reports)
+	os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+filepath.Join(reports, "race"))
+	os.Unsetenv("SKEP_TOKEN")
+	status := s.M.Run()
+	races, _ := filepath.Glob(filepath.Join(reports, "race*"))
+	for _, race := range races {
+		report, _ := os.ReadFile(race)
+		fmt.Printf("%s", report)
+		status = 1
+	}
+	return status
+}
+
+// patience is how long a condition may take to come true. It is only ever reached by a failing test.
+const patience = 90 * time.Second
+
+// holds says whether a condition comes true in time.
+func holds(condition func() bool) bool {
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+// need skips a test whose outside programs are missing, except in CI, which installs them.
+func need(t interface {
+	Skip(...any)
+	Fatal(...any)
+}, programs ...string,
+) {
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") != "" {
+			t.Fatal(err)
+		} else if err != nil {
+			t.Skip(program, "is not installed")
+		}
+	}
+}
