@@ -171,11 +171,13 @@ func (s *site) words(file string) []string {
 	return strings.Fields(string(data))
 }
 
-func (s *site) touch(file string) { must(s.t, os.WriteFile(filepath.Join(s.dir, file), nil, 0o600)) }
+// openGate lets tasks past gate.
+func (s *site) openGate() { must(s.t, os.WriteFile(filepath.Join(s.dir, "go"), nil, 0o600)) }
 
-// processes waits until a file lists so many process ids, and returns them.
-func (s *site) processes(file string, count int) (found []process.Process) {
+// processes waits until the file "pids" lists so many process ids, and returns them.
+func (s *site) processes(count int) (found []process.Process) {
 	s.t.Helper()
+	const file = "pids"
 	s.until(file+" is complete", func() bool { return len(s.words(file)) == count })
 	for _, word := range s.words(file) {
 		pid, _ := strconv.Atoi(word)
@@ -197,5 +199,5 @@ func alive(processes ...process.Process) (count int) {
 	return count
 }
 
-// gate is a line of shell that waits for the test to touch the file "go".
+// gate is a line of shell that waits for openGate.
 const gate = "until [ -e go ]; do sleep 0.02; done"

@@ -43,7 +43,7 @@ func TestKillsDuringASweep(t *testing.T) {
 			second = other.start("agent", "--cpus", "1")
 		}
 	}
-	s.touch("go")
+	s.openGate()
 	if status := run.wait(); status != 0 {
 		t.Fatalf("run gave %d", status)
 	}
@@ -82,7 +82,7 @@ func TestRestartsSpareARunningTask(t *testing.T) {
 	// Its result waits for both to come back.
 	server.kill()
 	agent.kill()
-	s.touch("go")
+	s.openGate()
 	s.until("the task has ended", func() bool { return syscall.Kill(before.PID, 0) != nil })
 	s.server()
 	s.start("agent")
@@ -170,7 +170,7 @@ func TestLostNode(t *testing.T) {
 	s.server("--node-timeout", "3s")
 	_, first := s.join("first")
 	run := s.start("run", "--shell", `echo on $SKEP_NODE; echo $$ >> pids; [ $SKEP_NODE = second ] || sleep 600`)
-	stale := s.processes("pids", 1)
+	stale := s.processes(1)
 	s.until("its output has arrived", func() bool { return s.skep("logs", "1") == "on first" })
 	s.join("second")
 
@@ -198,7 +198,7 @@ func TestReturningNodeKeepsItsTask(t *testing.T) {
 	if after := s.running(job); after != before {
 		t.Errorf("the task was %+v, and is %+v", before, after)
 	}
-	s.touch("go")
+	s.openGate()
 	s.skep("wait", job)
 	if history := s.skep("status", job+".1"); strings.Contains(history, "lost") {
 		t.Error(history)

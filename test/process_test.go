@@ -47,7 +47,7 @@ func TestNothingOutlivesItsTask(t *testing.T) {
 	t.Parallel()
 	needLinux(t)
 	endings := map[string]func(s *site, job string){
-		"exit":       func(s *site, _ string) { s.touch("go") },
+		"exit":       func(s *site, _ string) { s.openGate() },
 		"cancel":     func(s *site, job string) { s.skep("cancel", job) },
 		"time limit": func(s *site, job string) { s.skep("set", job, "--time", "1ms") },
 	}
@@ -60,7 +60,7 @@ func TestNothingOutlivesItsTask(t *testing.T) {
 					s.asNobody()
 				}
 				job := s.skep("submit", "--grace", "200ms", "--shell", brood+gate)
-				children := s.processes("pids", 4)
+				children := s.processes(4)
 				end(s, job)
 				if succeeded := s.start("wait", job).wait() == 0; succeeded != (name == "exit") {
 					t.Errorf("the task is %+v", s.tasks(job))
@@ -78,7 +78,7 @@ func TestDeadRunner(t *testing.T) {
 	needLinux(t)
 	s := newSite(t)
 	job := s.skep("submit", "--grace", "200ms", "--shell", "[ $SKEP_ATTEMPT = 1 ] || exit 0\n"+brood+"sleep 600")
-	children := s.processes("pids", 4)
+	children := s.processes(4)
 	main, _ := process.Find(s.running(job).PID)
 	// The daemon without an environment can be found only once the agent has seen it. The memory of six
 	// processes, rather than of the first alone, shows that it has.
@@ -101,7 +101,7 @@ func TestAbandonedRunner(t *testing.T) {
 	s.server("--node-timeout", "6s")
 	_, first := s.join("first")
 	job := s.skep("submit", "--shell", `if [ $SKEP_NODE = second ]; then for p in $(cat pids); do ! kill -0 $p || exit 1; done; exit 0; fi`+"\n"+brood+"sleep 600")
-	s.processes("pids", 4)
+	s.processes(4)
 	s.join("second")
 	first.kill()
 	s.skep("wait", job)
@@ -115,7 +115,7 @@ func TestNextAgentClearsUp(t *testing.T) {
 	s.server()
 	other, agent := s.join("n1")
 	job := s.skep("submit", "--no-rerun", "--shell", `(setsid sh -c 'echo $$ >> pids; exec sleep 600' &); echo $$ >> pids; sleep 600`)
-	children := s.processes("pids", 2)
+	children := s.processes(2)
 	main, _ := process.Find(s.running(job).PID)
 	agent.kill()
 	must(t, syscall.Kill(main.Parent, syscall.SIGKILL))
@@ -129,7 +129,7 @@ func TestInterruptCancelsTheJob(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	run := s.start("run", "--shell", `trap 'echo saved; exit' TERM; sleep 600 & echo $! >> pids; wait`)
-	children := s.processes("pids", 1)
+	children := s.processes(1)
 	must(t, run.Process.Signal(syscall.SIGINT))
 	if status := run.wait(); status != 130 || run.stdout.String() != "saved\n" || s.tasks("1")[0].State != "cancelled" || alive(children...) > 0 {
 		t.Errorf("run gave %d and printed %q; the task is %+v", status, &run.stdout, s.tasks("1"))

@@ -55,7 +55,7 @@ func TestFullDisk(t *testing.T) {
 	if submit := s.start("submit", "--", "true"); submit.wait() != 2 || !strings.Contains(submit.stderr.String(), "disk is full") {
 		t.Errorf("submit said: %s%s", &submit.stdout, &submit.stderr)
 	}
-	s.touch("go")
+	s.openGate()
 	must(t, os.Remove(filepath.Join(disk, "filler")))
 	if s.skep("logs", "-f", job) != "result" || len(s.words("ran")) != 1 || strings.Count(s.skep("jobs", "--json"), `"id"`) != 1 {
 		t.Errorf("the task ran %d times, and the jobs are %s", len(s.words("ran")), s.skep("jobs"))

@@ -154,9 +154,12 @@ func describeCounts(job *api.Job) string {
 		n     int64
 		state api.State
 	}{
-		{counts.GetFailed(), api.State_STATE_FAILED}, {counts.GetSucceeded(), api.State_STATE_SUCCEEDED},
-		{counts.GetCancelled(), api.State_STATE_CANCELLED}, {counts.GetRunning(), api.State_STATE_RUNNING},
-		{counts.GetPaused(), api.State_STATE_PAUSED}, {counts.GetWaiting(), api.State_STATE_WAITING},
+		{counts.GetFailed(), api.State_STATE_FAILED},
+		{counts.GetSucceeded(), api.State_STATE_SUCCEEDED},
+		{counts.GetCancelled(), api.State_STATE_CANCELLED},
+		{counts.GetRunning(), api.State_STATE_RUNNING},
+		{counts.GetPaused(), api.State_STATE_PAUSED},
+		{counts.GetWaiting(), api.State_STATE_WAITING},
 	} {
 		if count.n > 0 {
 			parts = append(parts, humanize.Comma(count.n)+" "+count.state.Word())

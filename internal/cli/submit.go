@@ -93,6 +93,7 @@ func (s *submission) prepare(ctx context.Context, args []string) (*client.Client
 	if r.SubmitRequest, r.command, err = s.draft.Request(os.Stdin); err != nil {
 		return nil, r, err
 	}
+	r.advise()
 	if s.dryRun {
 		return nil, r, s.printCommands(r)
 	}
@@ -104,13 +105,21 @@ func (s *submission) prepare(ctx context.Context, args []string) (*client.Client
 	if err := r.checkHere(ctx, c); err != nil {
 		return nil, r, err
 	}
-	if (r.command.Width > 0 || r.command.Columns != nil) && !r.command.UsesItem() && !strings.Contains(spec.Line(r.Spec), "SKEP_") && isTerminal(os.Stderr) {
+	return c, r, nil
+}
+
+// advise points out what is allowed, but more often a slip.
+func (r request) advise() {
+	named := r.command.Width > 0 || r.command.Columns != nil
+	if named && !r.command.UsesItem() && !strings.Contains(spec.Line(r.Spec), "SKEP_") && isTerminal(os.Stderr) {
 		say("the command has no placeholder such as {}, so tasks see their item only as $SKEP_ITEM")
 	}
 	if r.Spec.GetShell() == "{}" {
 		say(`each item is taken as the name of a program; to run it as a line of shell, use --shell 'eval "$SKEP_ITEM"'`)
 	}
-	return c, r, nil
+	if i := slices.IndexFunc(r.Values, func(line string) bool { return strings.TrimRight(line, " \t") != line }); i >= 0 && r.command.Columns == nil {
+		say("item %d, %q, ends in a space, which is kept", i+1, fit(r.Values[i], 100))
+	}
 }
 
 // newKey makes a request safe to repeat.

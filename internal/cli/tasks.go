@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"os"
@@ -183,13 +182,9 @@ func tasksAsTable(out *bufio.Writer, _ []string) taskFormat {
 
 // tasksAsCSV prints each item, then what became of it in columns that --each-row passes over.
 func tasksAsCSV(out *bufio.Writer, columns []string) taskFormat {
-	rows := csv.NewWriter(out)
 	write := func(item []string, results ...string) error {
-		cells := slices.Concat(item, results)
-		for i := range cells {
-			cells[i] = spec.EscapeCell(cells[i])
-		}
-		return rows.Write(cells)
+		_, err := out.WriteString(spec.FormatRow(slices.Concat(item, results)))
+		return err
 	}
 	var headings []string
 	for name := range strings.FieldsSeq("index state attempts exit_code node run_seconds cpu_seconds peak_memory error") {
@@ -198,7 +193,7 @@ func tasksAsCSV(out *bufio.Writer, columns []string) taskFormat {
 	if columns == nil {
 		columns = []string{"item"}
 	}
-	_ = write(columns, headings...) // Error returns its error
+	_ = write(columns, headings...) // Flush returns its error
 	return taskFormat{
 		add: func(task *api.Task) error {
 			item, attempt, code := task.GetValues(), task.GetAttempt(), ""
@@ -211,7 +206,7 @@ func tasksAsCSV(out *bufio.Writer, columns []string) taskFormat {
 			return write(item, fmt.Sprint(task.GetIndex()), task.GetState().Word(), fmt.Sprint(attempt.GetNumber()), code, attempt.GetNode(),
 				fmt.Sprintf("%.6f", seconds(runTime(attempt))), fmt.Sprintf("%.6f", seconds(attempt.GetCpuTimeNs())), fmt.Sprint(attempt.GetPeakMemory()), attempt.GetError())
 		},
-		end: func() error { rows.Flush(); return errors.Join(rows.Error(), out.Flush()) },
+		end: out.Flush,
 	}
 }
 

@@ -42,12 +42,10 @@ type Job struct {
 	// StoredRevision belongs to the store. It is -1 until the job is first stored.
 	StoredRevision int64
 
-	// due and delayed hold, by first position, tasks that came back. delayed ones are backing off.
-	due, delayed           btree.Map[int64, Waiting]
+	// back is nil until some of its tasks have come back, as most jobs' never do.
+	back                   *cameBack
 	dueTasks, delayedTasks int64
-	// byOrigin indexes those that have an origin. It is nil until one has.
-	byOrigin *btree.BTreeG[originKey]
-	shares   btree.Map[int64, *Share]
+	shares                 btree.Map[int64, *Share]
 	// held counts the tasks in its shares, and busy the shares that hold any.
 	held, busy int64
 

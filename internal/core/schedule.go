@@ -130,7 +130,7 @@ func (c *Core) claim(job *Job) *sched.Job {
 	if limit := job.Spec.GetMaxRunning(); limit > 0 {
 		claim.Wants = min(claim.Wants, limit-claim.Shares)
 	}
-	if _, next, ok := job.due.Min(); ok {
+	if _, next, ok := job.waiting().due.Min(); ok {
 		claim.Avoid = next.Avoid
 	}
 	return claim

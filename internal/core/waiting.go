@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -62,34 +63,50 @@ func (a originKey) less(b originKey) bool {
 	return a.share < b.share || a.share == b.share && a.first < b.first
 }
 
+// cameBack holds a job's waiting tasks, by first position.
+type cameBack struct {
+	// delayed ones are backing off.
+	due, delayed btree.Map[int64, Waiting]
+	// byOrigin indexes those that have an origin.
+	byOrigin *btree.BTreeG[originKey]
+}
+
+func newCameBack() *cameBack {
+	return &cameBack{byOrigin: btree.NewBTreeGOptions(originKey.less, btree.Options{NoLocks: true})}
+}
+
+// noneBack is never written.
+var noneBack = newCameBack()
+
+// waiting returns the job's waiting tasks, for reading.
+func (j *Job) waiting() *cameBack { return cmp.Or(j.back, noneBack) }
+
 // waitingFrom returns the waiting tasks that were in a share when its node was lost.
 func (j *Job) waitingFrom(share int64) (found []Waiting) {
-	if j.byOrigin != nil {
-		j.byOrigin.Ascend(originKey{share: share}, func(key originKey) bool {
-			if key.share == share {
-				waiting, _ := j.waitingAt(key.first)
-				found = append(found, waiting)
-			}
-			return key.share == share
-		})
-	}
+	j.waiting().byOrigin.Ascend(originKey{share: share}, func(key originKey) bool {
+		if key.share == share {
+			waiting, _ := j.waitingAt(key.first)
+			found = append(found, waiting)
+		}
+		return key.share == share
+	})
 	return found
 }
 
 // file puts waiting tasks in their place in memory.
 func (c *Core) file(job *Job, waiting Waiting) {
+	if job.back == nil {
+		job.back = newCameBack()
+	}
 	if waiting.Origin != nil {
-		if job.byOrigin == nil {
-			job.byOrigin = btree.NewBTreeGOptions(originKey.less, btree.Options{NoLocks: true})
-		}
-		job.byOrigin.Set(originKey{waiting.Origin.Share, waiting.First})
+		job.back.byOrigin.Set(originKey{waiting.Origin.Share, waiting.First})
 	}
 	if waiting.NotBefore > c.now {
-		job.delayed.Set(waiting.First, waiting)
+		job.back.delayed.Set(waiting.First, waiting)
 		job.delayedTasks += waiting.Count
 		c.timers.Set(timer{waiting.NotBefore, job.ID, waiting.First})
 	} else {
-		job.due.Set(waiting.First, waiting)
+		job.back.due.Set(waiting.First, waiting)
 		job.dueTasks += waiting.Count
 	}
 }
@@ -106,14 +123,14 @@ func (c *Core) enqueue(job *Job, waiting Waiting) {
 
 // drop forgets waiting tasks.
 func (c *Core) drop(job *Job, waiting Waiting) {
-	if _, ok := job.due.Delete(waiting.First); ok {
+	if _, ok := job.back.due.Delete(waiting.First); ok {
 		job.dueTasks -= waiting.Count
 	} else {
-		job.delayed.Delete(waiting.First)
+		job.back.delayed.Delete(waiting.First)
 		job.delayedTasks -= waiting.Count
 	}
 	if waiting.Origin != nil {
-		job.byOrigin.Delete(originKey{waiting.Origin.Share, waiting.First})
+		job.back.byOrigin.Delete(originKey{waiting.Origin.Share, waiting.First})
 	}
 	c.pending.Waiting = append(c.pending.Waiting, WaitingChange{Job: job.ID, Last: waiting.End() - 1})
 	c.touchJob(job)
@@ -132,15 +149,17 @@ func (c *Core) extract(job *Job, waiting Waiting, first, end int64) Span {
 // wake ends a back-off, or notes that a job's starting time has come.
 func (c *Core) wake(job *Job, first int64) {
 	job.early = job.early && job.Spec.GetStartAt() > c.now
-	if waiting, ok := job.delayed.Get(first); ok && waiting.NotBefore <= c.now {
-		job.delayed.Delete(first)
+	if waiting, ok := job.waiting().delayed.Get(first); ok && waiting.NotBefore <= c.now {
+		job.back.delayed.Delete(first)
 		job.delayedTasks -= waiting.Count
 		c.file(job, waiting)
 	}
 	c.touchJob(job)
 }
 
-func (j *Job) allWaiting() []Waiting { return slices.Concat(j.due.Values(), j.delayed.Values()) }
+func (j *Job) allWaiting() []Waiting {
+	return slices.Concat(j.waiting().due.Values(), j.waiting().delayed.Values())
+}
 
 // waitingAt finds the waiting tasks that include a position.
 func (j *Job) waitingAt(position int64) (found Waiting, ok bool) {
@@ -150,8 +169,8 @@ func (j *Job) waitingAt(position int64) (found Waiting, ok bool) {
 		}
 		return false
 	}
-	j.due.Descend(position, look)
-	j.delayed.Descend(position, look)
+	j.waiting().due.Descend(position, look)
+	j.waiting().delayed.Descend(position, look)
 	return found, ok
 }
 
@@ -168,7 +187,7 @@ func (c *Core) take(share *Share, limit int64, insist bool) (Span, bool) {
 	job := share.job
 	var chosen, avoiding Waiting
 	looked := 0
-	job.due.Scan(func(_ int64, waiting Waiting) bool {
+	job.waiting().due.Scan(func(_ int64, waiting Waiting) bool {
 		switch {
 		case waiting.Alone && len(share.Batches) > 0:
 			// Taking nothing lets the share run dry, and then it can have this task.

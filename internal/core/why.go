@@ -101,7 +101,7 @@ func (c *Core) Why(job *Job) []string {
 		say("All its waiting tasks are queued in its shares, and about to start.")
 	}
 	if job.delayedTasks > 0 {
-		soonest := slices.MinFunc(job.delayed.Values(), func(a, b Waiting) int { return cmp.Compare(a.NotBefore, b.NotBefore) })
+		soonest := slices.MinFunc(job.waiting().delayed.Values(), func(a, b Waiting) int { return cmp.Compare(a.NotBefore, b.NotBefore) })
 		say("Backing off before another attempt: %s, the first for %s more.", spec.Count(job.delayedTasks, "task"), until(soonest.NotBefore))
 	}
 	for _, node := range c.nodes.Values() {

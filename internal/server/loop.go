@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"time"
 
 	"connectrpc.com/connect"
@@ -68,6 +69,8 @@ func (l *loop) do(ctx context.Context, apply func(*step) error) error {
 var errStopping = connect.NewError(connect.CodeUnavailable, errors.New("the server is stopping"))
 
 func (l *loop) load() (*store.State, error) {
+	// Loading only ever adds to the heap, so the collector's usual allowance would double its peak.
+	defer debug.SetGCPercent(debug.SetGCPercent(20))
 	state, err := l.server.store.Load(ownerName())
 	if err != nil {
 		return nil, err

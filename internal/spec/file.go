@@ -45,7 +45,9 @@ func (d *Draft) readFile(file string, stdin io.Reader) error {
 		return err
 	}
 	documents := slices.DeleteFunc(tree.Docs, func(document *ast.DocumentNode) bool { return document.Body == nil })
-	if len(documents) != 1 {
+	if len(documents) == 0 {
+		return errors.New("it is empty")
+	} else if len(documents) > 1 {
 		return fmt.Errorf("a job file holds one job, and this has %s", Count(int64(len(documents)), "document"))
 	}
 	keys, ok := documents[0].Body.(*ast.MappingNode)

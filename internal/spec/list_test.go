@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"encoding/csv"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -61,7 +60,7 @@ func TestTablesAsSaved(t *testing.T) {
 		"semicolons":    "name;size\né 1;1,5\nb;\n",
 		"tabs":          "name\tsize\né 1\t1,5\nb\t\n",
 		"bars":          "name|size\né 1|1,5\nb|\n",
-		"spaces":        "name , size\né 1, \"1,5\"\nb, \n",
+		"spaces":        "name , size\né 1 , \"1,5\"\nb, \n",
 		"letter case":   "NAME,Size\né 1,\"1,5\"\nb,\n",
 		"title":         "Samples of March\n\nname;size\né 1;1,5\nb;\n",
 		"padded title":  "Samples;;\n;;\nname;size;\né 1;1,5;\n;;\nb;;\n",
@@ -116,14 +115,12 @@ func TestCellsRoundTrip(t *testing.T) {
 		for range 1 + random.IntN(4) {
 			value += pieces[random.IntN(len(pieces))]
 		}
-		if escaped := EscapeCell(value); strings.ContainsAny(escaped[:1], "=@\t") {
-			t.Fatalf("%q is written as %q", value, escaped)
+		row := FormatRow([]string{value, "failed"})
+		if strings.ContainsAny(strings.TrimPrefix(row, `"`)[:1], "=@\t") {
+			t.Fatalf("%q is written as %q", value, row)
 		}
-		var file strings.Builder
-		if err := csv.NewWriter(&file).WriteAll([][]string{{"item", ResultPrefix + "state"}, {EscapeCell(value), "failed"}}); err != nil {
-			t.Fatal(err)
-		}
-		if _, values, err := ReadTable(strings.NewReader(file.String()), "echo {}", 0); !slices.Equal(values, []string{value}) {
+		file := FormatRow([]string{"item", ResultPrefix + "state"}) + row
+		if _, values, err := ReadTable(strings.NewReader(file), "echo {}", 0); !slices.Equal(values, []string{value}) {
 			t.Fatalf("%q came back as %q, %v", value, values, err)
 		}
 	}

@@ -27,13 +27,20 @@ type option struct {
 }
 
 var options = []option{
-	{name: "array", argument: "RANGES", help: "a task for each number: 1-9, 0-99:5 or 1,4,9",
-		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Array, text) }},
-	{name: "each-line", argument: "FILE", help: "a task for each line; - is standard input",
-		set: func(d *Draft, text string) error { return nonEmpty(&d.lines, text) }},
-	{name: "each-row", argument: "FILE", help: "a task for each row of a table with a header",
-		set: func(d *Draft, text string) error { return nonEmpty(&d.rows, text) }},
-	{name: "grid", argument: "NAME=VALUES", repeats: true, help: "a task for each combination: lr=0.1,0.01 or seed=1-5",
+	{
+		name: "array", argument: "RANGES", help: "a task for each number: 1-9, 0-99:5 or 1,4,9",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Array, text) },
+	},
+	{
+		name: "each-line", argument: "FILE", help: "a task for each line; - is standard input",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.lines, text) },
+	},
+	{
+		name: "each-row", argument: "FILE", help: "a task for each row of a table with a header",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.rows, text) },
+	},
+	{
+		name: "grid", argument: "NAME=VALUES", repeats: true, help: "a task for each combination: lr=0.1,0.01 or seed=1-5",
 		set: func(d *Draft, text string) error {
 			name, values, ok := strings.Cut(text, "=")
 			if !ok || values == "" {
@@ -45,71 +52,109 @@ var options = []option{
 			}
 			d.job.Grid = append(d.job.Grid, axis)
 			return nil
-		}},
-	{name: "repeat", argument: "N", help: "run the command N times",
-		set: func(d *Draft, text string) error { return whole(&d.job.Repeat, text, 1) }},
-	{name: "limit", argument: "N", help: "take only the first N items",
-		set: func(d *Draft, text string) error { return whole(&d.job.Limit, text, 1) }},
-	{name: "shell", argument: "LINE", help: "run a line of bash instead of a command",
-		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Shell, text) }},
+		},
+	},
+	{
+		name: "repeat", argument: "N", help: "run the command N times",
+		set: func(d *Draft, text string) error { return whole(&d.job.Repeat, text, 1) },
+	},
+	{
+		name: "limit", argument: "N", help: "take only the first N items",
+		set: func(d *Draft, text string) error { return whole(&d.job.Limit, text, 1) },
+	},
+	{
+		name: "shell", argument: "LINE", help: "run a line of bash instead of a command",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Shell, text) },
+	},
 
-	{name: "cpus", argument: "N", field: "needs.milli_cpus", help: "CPUs for each task (default 1)",
-		set: func(d *Draft, text string) (err error) { d.job.Needs.MilliCpus, err = ParseCPUs(text); return err }},
-	{name: "mem", argument: "SIZE", field: "needs.memory", help: "memory to set aside for each task, such as 4G",
-		set: func(d *Draft, text string) (err error) { d.job.Needs.Memory, err = ParseSize(text); return err }},
-	{name: "node", argument: "NAME", field: "nodes", repeats: true, help: "run only on this node; repeat to allow several",
+	{
+		name: "cpus", argument: "N", field: "needs.milli_cpus", help: "CPUs for each task (default 1)",
+		set: func(d *Draft, text string) (err error) { d.job.Needs.MilliCpus, err = ParseCPUs(text); return err },
+	},
+	{
+		name: "mem", argument: "SIZE", field: "needs.memory", help: "memory to set aside for each task, such as 4G",
+		set: func(d *Draft, text string) (err error) { d.job.Needs.Memory, err = ParseSize(text); return err },
+	},
+	{
+		name: "node", argument: "NAME", field: "nodes", repeats: true, help: "run only on this node; repeat to allow several",
 		set: func(d *Draft, text string) error {
 			if text != "" {
 				d.job.Nodes = append(d.job.Nodes, text)
 			}
 			return nil
-		}},
-	{name: "require", argument: "K=V", field: "require", repeats: true, help: "run only on nodes with this label",
+		},
+	},
+	{
+		name: "require", argument: "K=V", field: "require", repeats: true, help: "run only on nodes with this label",
 		set: func(d *Draft, text string) error {
 			if text == "" {
 				return nil
 			}
 			return AddLabel(&d.job.Require, text)
-		}},
+		},
+	},
 
-	{name: "time", argument: "DURATION", field: "time_limit_ns", help: "time limit for each attempt: 90s, 2h30m, 3d or HH:MM:SS",
-		set: func(d *Draft, text string) error { return duration(&d.job.TimeLimitNs, text) }},
-	{name: "grace", argument: "DURATION", help: "time between SIGTERM and SIGKILL (default 10s)",
+	{
+		name: "time", argument: "DURATION", field: "time_limit_ns", help: "time limit for each attempt: 90s, 2h30m, 3d or HH:MM:SS",
+		set: func(d *Draft, text string) error { return duration(&d.job.TimeLimitNs, text) },
+	},
+	{
+		name: "grace", argument: "DURATION", help: "time between SIGTERM and SIGKILL (default 10s)",
 		set: func(d *Draft, text string) error {
 			err := duration(&d.job.GraceNs, text)
 			d.job.GraceNs = max(d.job.GraceNs, 1) // zero would mean the default
 			return err
-		}},
-	{name: "retries", argument: "N", field: "retries", help: "further attempts for a task that fails",
-		set: func(d *Draft, text string) error { return whole(&d.job.Retries, text, 0) }},
-	{name: "no-rerun", help: "fail a task whose node is lost, rather than run it again",
-		set: func(d *Draft, text string) (err error) { d.job.NoRerun, err = truth(text); return err }},
-	{name: "max-running", argument: "N", field: "max_running", help: "run at most N tasks at a time",
-		set: func(d *Draft, text string) error { return whole(&d.job.MaxRunning, text, 0) }},
-	{name: "max-failures", argument: "N", field: "max_failures", help: "cancel the rest once N tasks have failed",
-		set: func(d *Draft, text string) error { return whole(&d.job.MaxFailures, text, 0) }},
-	{name: "max-output", argument: "SIZE", field: "max_output", help: "keep this much of each of a task's two outputs (default 4G)",
+		},
+	},
+	{
+		name: "retries", argument: "N", field: "retries", help: "further attempts for a task that fails",
+		set: func(d *Draft, text string) error { return whole(&d.job.Retries, text, 0) },
+	},
+	{
+		name: "no-rerun", help: "fail a task whose node is lost, rather than run it again",
+		set: func(d *Draft, text string) (err error) { d.job.NoRerun, err = truth(text); return err },
+	},
+	{
+		name: "max-running", argument: "N", field: "max_running", help: "run at most N tasks at a time",
+		set: func(d *Draft, text string) error { return whole(&d.job.MaxRunning, text, 0) },
+	},
+	{
+		name: "max-failures", argument: "N", field: "max_failures", help: "cancel the rest once N tasks have failed",
+		set: func(d *Draft, text string) error { return whole(&d.job.MaxFailures, text, 0) },
+	},
+	{
+		name: "max-output", argument: "SIZE", field: "max_output", help: "keep this much of each of a task's two outputs (default 4G)",
 		set: func(d *Draft, text string) (err error) {
 			if d.job.MaxOutput, err = ParseSize(text); err == nil && d.job.MaxOutput == 0 {
 				return errors.New("want at least 1B")
 			}
 			return err
-		}},
+		},
+	},
 
-	{name: "name", argument: "NAME", field: "name", help: "the job's name (default: the program's)",
-		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Name, text) }},
-	{name: "priority", argument: "N", field: "priority", help: "jobs with a higher number go first (default 0)",
-		set: func(d *Draft, text string) error { return whole(&d.job.Priority, text, math.MinInt32) }},
-	{name: "at", argument: "TIME", field: "start_at", help: "start no earlier than 22:00, 2030-01-31T06:00 or +2h",
+	{
+		name: "name", argument: "NAME", field: "name", help: "the job's name (default: the program's)",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Name, text) },
+	},
+	{
+		name: "priority", argument: "N", field: "priority", help: "jobs with a higher number go first (default 0)",
+		set: func(d *Draft, text string) error { return whole(&d.job.Priority, text, math.MinInt32) },
+	},
+	{
+		name: "at", argument: "TIME", field: "start_at", help: "start no earlier than 22:00, 2030-01-31T06:00 or +2h",
 		set: func(d *Draft, text string) error {
 			at, err := ParseTime(text, time.Now())
 			d.job.StartAt = at.UnixNano()
 			return err
-		}},
+		},
+	},
 
-	{name: "cwd", argument: "DIR", help: "the tasks' working folder (default: this one)",
-		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Cwd, text) }},
-	{name: "env", argument: "K=V", repeats: true, help: "set a variable; K alone takes its value from here",
+	{
+		name: "cwd", argument: "DIR", help: "the tasks' working folder (default: this one)",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Cwd, text) },
+	},
+	{
+		name: "env", argument: "K=V", repeats: true, help: "set a variable; K alone takes its value from here",
 		set: func(d *Draft, text string) error {
 			if value, ok := os.LookupEnv(text); ok {
 				text += "=" + value
@@ -119,16 +164,21 @@ var options = []option{
 			}
 			d.variables = append(d.variables, text)
 			return nil
-		}},
-	{name: "env-from", argument: "WHERE", help: "whose environment tasks start from: submitter (default) or node",
+		},
+	},
+	{
+		name: "env-from", argument: "WHERE", help: "whose environment tasks start from: submitter (default) or node",
 		set: func(d *Draft, text string) error {
 			if d.fromNode = text == "node"; !d.fromNode && text != "submitter" {
 				return errors.New("want submitter or node")
 			}
 			return nil
-		}},
-	{name: "setup", argument: "LINE", help: "a line of bash to run once in each share; tasks get the environment that it leaves",
-		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Setup, text) }},
+		},
+	},
+	{
+		name: "setup", argument: "LINE", help: "a line of bash to run once in each share; tasks get the environment that it leaves",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Setup, text) },
+	},
 }
 
 func nonEmpty(to *string, text string) error {

@@ -2,12 +2,10 @@ package spec
 
 import (
 	"cmp"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -202,74 +200,4 @@ func readHeader(cells, named []string) (columns []string, kept []int, err error)
 		return nil, nil, errors.New("the header names no column")
 	}
 	return columns, kept, nil
-}
-
-// rows reads the rows of a table that are not empty.
-type rows struct {
-	*csv.Reader
-	text string
-}
-
-func newRows(text string, separator rune) rows {
-	reader := csv.NewReader(strings.NewReader(text))
-	reader.Comma, reader.FieldsPerRecord, reader.ReuseRecord = separator, -1, true
-	reader.TrimLeadingSpace = separator != '\t' // it would take empty cells for space
-	return rows{reader, text}
-}
-
-func (r rows) next() (cells []string, line int, err error) {
-	for {
-		start := r.InputOffset()
-		cells, err = r.Read()
-		parseErr, _ := errors.AsType[*csv.ParseError](err)
-		switch {
-		case parseErr != nil && errors.Is(err, csv.ErrBareQuote):
-			// A quote within a cell, as in 5" disk, can only be text. One that opens a cell and is never
-			// closed stays an error, because reading on would swallow rows.
-			lazy := newRows(r.text[start:r.InputOffset()], r.Comma)
-			lazy.LazyQuotes = true
-			cells, err = lazy.Read()
-			return cells, parseErr.StartLine, err
-		case parseErr != nil:
-			return nil, 0, fmt.Errorf("line %d has a quoted cell that is not closed, or has text after its closing quote", parseErr.StartLine)
-		case err != nil:
-			return nil, 0, err
-		}
-		if len(trimEmpty(cells)) > 0 {
-			line, _ = r.FieldPos(0)
-			return cells, line, nil
-		}
-	}
-}
-
-func trimEmpty(cells []string) []string {
-	for len(cells) > 0 && strings.TrimSpace(cells[len(cells)-1]) == "" {
-		cells = cells[:len(cells)-1]
-	}
-	return cells
-}
-
-// EscapeCell keeps a spreadsheet from taking text for a formula, by the apostrophe that spreadsheets
-// use for this. ReadTable takes it off again.
-func EscapeCell(text string) string {
-	if looksLikeFormula(text) {
-		return "'" + text
-	}
-	return text
-}
-
-func unescapeCell(text string) string {
-	if strings.HasPrefix(text, "'") && looksLikeFormula(text) {
-		return text[1:]
-	}
-	return text
-}
-
-func looksLikeFormula(text string) bool {
-	text = strings.TrimLeft(text, "'")
-	if text == "" || !strings.Contains("=+-@\t\r", text[:1]) {
-		return false
-	}
-	_, notNumber := strconv.ParseFloat(text, 64)
-	return notNumber != nil
 }

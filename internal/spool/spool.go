@@ -70,5 +70,5 @@ func Read(file *os.File, from, to, limit int64) (events []*api.Event, next int64
 		}
 		events, data, from = append(events, event), data[end:], from+int64(end)
 	}
-	return events, from, nil
+	return events, from, nil //nolint:nilerr // a record that does not parse is where the spool is torn
 }

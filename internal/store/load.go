@@ -3,8 +3,8 @@ package store
 import (
 	"crypto/rand"
 	"encoding/json"
-	"slices"
 	"time"
+	"unique"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
@@ -45,7 +45,11 @@ func (s *Store) Load(owner string) (*State, error) {
 			state.Credentials = append(state.Credentials, credential)
 		}
 		state.Nodes = c.nodes()
-		state.Jobs = slices.Collect(c.jobs(`WHERE ended_at = 0 ORDER BY id`))
+		for job := range c.jobs(`WHERE ended_at = 0 ORDER BY id`) {
+			// A key is only ever looked up in the store, and many jobs share a user and an environment.
+			job.Key, job.User, job.Environment = "", unique.Make(job.User).Value(), unique.Make(job.Environment).Value()
+			state.Jobs = append(state.Jobs, job)
+		}
 		state.Shares = c.shares(``)
 		state.Waiting = c.waiting(``)
 	})

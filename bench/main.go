@@ -1,0 +1,109 @@
+// Bench measures skep through its real binary and API, with default durability, and sets the figures
+// beside those of its peers. bench/run starts it.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+)
+
+// figures holds each measurement under "peer workload".
+type figures map[string]float64
+
+func (f figures) add(peer, workload string, value float64, unit string) {
+	f[peer+" "+workload] = value
+	fmt.Printf("%s\t%s\t%.2f\t%s\n", peer, workload, value, unit)
+}
+
+func main() {
+	program := flag.String("skep", "skep", "the program to measure")
+	peers := flag.String("peers", "", "a file with the output of peers/run")
+	only := flag.String("only", "", "measure only the workloads that match this")
+	flag.Parse()
+	log.SetFlags(0)
+
+	measured := figures{}
+	if *peers != "" {
+		for line := range strings.Lines(string(check(os.ReadFile(*peers)))) {
+			if row := strings.Fields(line); len(row) == 4 {
+				measured.add(row[0], row[1], check(strconv.ParseFloat(row[2], 64)), row[3])
+			}
+		}
+	}
+	for _, w := range workloads {
+		if regexp.MustCompile(*only).MatchString(w.name) {
+			c := newCluster(*program)
+			w.run(c, func(suffix string, value float64, unit string) { measured.add("skep", w.name+suffix, value, unit) })
+			c.close()
+		}
+	}
+	printRatios(measured)
+}
+
+// target is a bound on a figure of skep's, or on its ratio to another.
+type target struct {
+	figure, over string
+	least, most  float64
+}
+
+var targets = []target{
+	{figure: "skep commands", over: "ray commands", least: 2},
+	{figure: "skep commands", over: "floor commands", least: 0.65},
+	{figure: "skep one-command", over: "slurm one-command", most: 0.5},
+	{figure: "skep api-submits", over: "slurm cli-submits", least: 30},
+	{figure: "skep array-10M", over: "skep array-1", most: 2},
+	{figure: "skep array-10M-memory", most: 10},
+	{figure: "skep restart-2-jobs", most: 2000},
+	{figure: "skep restart-2-jobs-memory", most: 150},
+	{figure: "skep restart-20k-jobs", most: 2000},
+	{figure: "skep restart-20k-jobs-memory", most: 150},
+	{figure: "skep restart-200k-jobs", most: 2000},
+	{figure: "skep restart-200k-jobs-memory", most: 150},
+}
+
+func printRatios(measured figures) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nFIGURE\tOVER\tIS\tTARGET\t")
+	for _, t := range targets {
+		value, ok := measured[t.figure]
+		if t.over != "" {
+			value, ok = value/measured[t.over], ok && measured[t.over] > 0
+		}
+		bound, met := fmt.Sprint("at least ", t.least), value >= t.least
+		if t.most > 0 {
+			bound, met = fmt.Sprint("at most ", t.most), value <= t.most
+		}
+		if ok {
+			fmt.Fprintf(table, "%s\t%s\t%.2f\t%s\t%s\n", t.figure, t.over, value, bound, map[bool]string{true: "met", false: "MISSED"}[met])
+		}
+	}
+	must(table.Flush())
+}
+
+func median(n int, measure func() float64) float64 {
+	values := make([]float64, n)
+	for i := range values {
+		values[i] = measure()
+	}
+	slices.Sort(values)
+	return values[n/2]
+}
+
+// must panics, since a figure from a run that went wrong is worth nothing.
+func must(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func check[T any](value T, err error) T {
+	must(err)
+	return value
+}
