@@ -5,6 +5,7 @@ package api
 //go:generate go run github.com/bufbuild/buf/cmd/buf@v1.75.0 generate
 
 import (
+	"cmp"
 	"strings"
 )
 
@@ -25,6 +26,9 @@ const MaxTail = 4 << 10
 
 // MaxError bounds the error in a result, in bytes.
 const MaxError = 2 << 10
+
+// MaxCalls bounds how many calls a worker takes at a time, and how many it is sent ahead.
+const MaxCalls = 4096
 
 // Word is the state as users read and write it, such as "running".
 func (s State) Word() string { return word(s.String(), "STATE_") }
@@ -64,4 +68,9 @@ func (a *Attempt) Output(stream Stream) *Output {
 // Contains says whether the slice holds the task at this position of this batch.
 func (s *Slice) Contains(batch, position int64) bool {
 	return s.GetBatch() == batch && s.GetFirst() <= position && position < s.GetFirst()+s.GetCount()
+}
+
+// Bulk returns the chunk of bulk bytes that an event carries, if any.
+func (e *Event) Bulk() *Chunk {
+	return cmp.Or(e.GetChunk(), e.GetPrinted(), e.GetAnswers().GetValues())
 }

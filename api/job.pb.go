@@ -101,6 +101,10 @@ const (
 	Outcome_OUTCOME_STOPPED Outcome = 6
 	// Its node or runner vanished.
 	Outcome_OUTCOME_LOST Outcome = 7
+	// A worker answered the call with an error.
+	Outcome_OUTCOME_RAISED Outcome = 8
+	// The worker died during the call.
+	Outcome_OUTCOME_CRASHED Outcome = 9
 )
 
 // Enum value maps for Outcome.
@@ -114,6 +118,8 @@ var (
 		5: "OUTCOME_UNFIT",
 		6: "OUTCOME_STOPPED",
 		7: "OUTCOME_LOST",
+		8: "OUTCOME_RAISED",
+		9: "OUTCOME_CRASHED",
 	}
 	Outcome_value = map[string]int32{
 		"OUTCOME_UNSPECIFIED":  0,
@@ -124,6 +130,8 @@ var (
 		"OUTCOME_UNFIT":        5,
 		"OUTCOME_STOPPED":      6,
 		"OUTCOME_LOST":         7,
+		"OUTCOME_RAISED":       8,
+		"OUTCOME_CRASHED":      9,
 	}
 )
 
@@ -237,7 +245,19 @@ type JobSpec struct {
 	MaxRunning  int64 `protobuf:"varint,20,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
 	MaxFailures int64 `protobuf:"varint,21,opt,name=max_failures,json=maxFailures" json:"max_failures,omitempty"`
 	// What is kept of each of an attempt's two streams.
-	MaxOutput     int64 `protobuf:"varint,22,opt,name=max_output,json=maxOutput" json:"max_output,omitempty"`
+	MaxOutput int64 `protobuf:"varint,22,opt,name=max_output,json=maxOutput" json:"max_output,omitempty"`
+	// The command is a worker, which runs once in each share and is fed the items.
+	Worker bool `protobuf:"varint,23,opt,name=worker" json:"worker,omitempty"`
+	// The job takes items through Append until it is sealed. It needs a worker, and has no other source.
+	Open bool `protobuf:"varint,24,opt,name=open" json:"open,omitempty"`
+	// If set, as in "linux/amd64", the job runs only on such nodes.
+	Platform string `protobuf:"bytes,25,opt,name=platform" json:"platform,omitempty"`
+	// The hash of a Manifest. Each share gets a private folder of its files, and tasks run there.
+	Manifest string `protobuf:"bytes,26,opt,name=manifest" json:"manifest,omitempty"`
+	// The paths that the manifest was made from, as seen from cwd, so that it can be made again.
+	Ship []string `protobuf:"bytes,27,rep,name=ship" json:"ship,omitempty"`
+	// With a manifest, tasks run in cwd all the same on a node that has it.
+	PreferCwd     bool `protobuf:"varint,28,opt,name=prefer_cwd,json=preferCwd" json:"prefer_cwd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -426,6 +446,48 @@ func (x *JobSpec) GetMaxOutput() int64 {
 	return 0
 }
 
+func (x *JobSpec) GetWorker() bool {
+	if x != nil {
+		return x.Worker
+	}
+	return false
+}
+
+func (x *JobSpec) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
+func (x *JobSpec) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
+}
+
+func (x *JobSpec) GetManifest() string {
+	if x != nil {
+		return x.Manifest
+	}
+	return ""
+}
+
+func (x *JobSpec) GetShip() []string {
+	if x != nil {
+		return x.Ship
+	}
+	return nil
+}
+
+func (x *JobSpec) GetPreferCwd() bool {
+	if x != nil {
+		return x.PreferCwd
+	}
+	return false
+}
+
 // Axis is one dimension of a grid. A value such as "1-5" stands for the numbers in it.
 type Axis struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -535,8 +597,10 @@ func (x *List) GetColumns() []string {
 
 // Values holds the values of consecutive listed items, row after row.
 type Values struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Values        []string               `protobuf:"bytes,1,rep,name=values" json:"values,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Values []string               `protobuf:"bytes,1,rep,name=values" json:"values,omitempty"`
+	// Empty, or for each item the hashes of the files that it refers to, separated by spaces.
+	Files         []string `protobuf:"bytes,2,rep,name=files" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -578,6 +642,224 @@ func (x *Values) GetValues() []string {
 	return nil
 }
 
+func (x *Values) GetFiles() []string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// Manifest lists shipped files. A hash is that of a file's contents: SHA-256, in lower-case hexadecimal.
+type Manifest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Entries       []*Entry               `protobuf:"bytes,1,rep,name=entries" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Manifest) Reset() {
+	*x = Manifest{}
+	mi := &file_job_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Manifest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Manifest) ProtoMessage() {}
+
+func (x *Manifest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
+func (*Manifest) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Manifest) GetEntries() []*Entry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+// Entry is a file if it has a hash, a symbolic link if it has a target, and otherwise a folder.
+type Entry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
+	Hash          string                 `protobuf:"bytes,2,opt,name=hash" json:"hash,omitempty"`
+	Executable    bool                   `protobuf:"varint,3,opt,name=executable" json:"executable,omitempty"`
+	Target        string                 `protobuf:"bytes,4,opt,name=target" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Entry) Reset() {
+	*x = Entry{}
+	mi := &file_job_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Entry) ProtoMessage() {}
+
+func (x *Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Entry.ProtoReflect.Descriptor instead.
+func (*Entry) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Entry) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Entry) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+func (x *Entry) GetExecutable() bool {
+	if x != nil {
+		return x.Executable
+	}
+	return false
+}
+
+func (x *Entry) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+// FilePiece is part of a file. A file's pieces come in order, and the first has its hash.
+type FilePiece struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hash          string                 `protobuf:"bytes,1,opt,name=hash" json:"hash,omitempty"`
+	Data          []byte                 `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FilePiece) Reset() {
+	*x = FilePiece{}
+	mi := &file_job_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilePiece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilePiece) ProtoMessage() {}
+
+func (x *FilePiece) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
+func (*FilePiece) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FilePiece) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+func (x *FilePiece) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type FilePieces struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pieces        []*FilePiece           `protobuf:"bytes,1,rep,name=pieces" json:"pieces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FilePieces) Reset() {
+	*x = FilePieces{}
+	mi := &file_job_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilePieces) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilePieces) ProtoMessage() {}
+
+func (x *FilePieces) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilePieces.ProtoReflect.Descriptor instead.
+func (*FilePieces) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *FilePieces) GetPieces() []*FilePiece {
+	if x != nil {
+		return x.Pieces
+	}
+	return nil
+}
+
 type Resources struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	MilliCpus     int64                  `protobuf:"varint,1,opt,name=milli_cpus,json=milliCpus" json:"milli_cpus,omitempty"`
@@ -588,7 +870,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +882,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +895,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{4}
+	return file_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Resources) GetMilliCpus() int64 {
@@ -646,7 +928,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +940,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +953,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{5}
+	return file_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Environment) GetInherited() []string {
@@ -716,7 +998,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +1010,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +1023,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{6}
+	return file_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Counts) GetWaiting() int64 {
@@ -801,16 +1083,18 @@ type Job struct {
 	// Set once the job's last process is gone, which for a cancelled job is after its state changes.
 	EndedAt int64 `protobuf:"varint,10,opt,name=ended_at,json=endedAt" json:"ended_at,omitempty"`
 	// Sums and the maximum over all attempts that have ended.
-	RunTimeNs     int64 `protobuf:"varint,11,opt,name=run_time_ns,json=runTimeNs" json:"run_time_ns,omitempty"`
-	CpuTimeNs     int64 `protobuf:"varint,12,opt,name=cpu_time_ns,json=cpuTimeNs" json:"cpu_time_ns,omitempty"`
-	PeakMemory    int64 `protobuf:"varint,13,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
+	RunTimeNs  int64 `protobuf:"varint,11,opt,name=run_time_ns,json=runTimeNs" json:"run_time_ns,omitempty"`
+	CpuTimeNs  int64 `protobuf:"varint,12,opt,name=cpu_time_ns,json=cpuTimeNs" json:"cpu_time_ns,omitempty"`
+	PeakMemory int64 `protobuf:"varint,13,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
+	// Whether it still takes items.
+	Open          bool `protobuf:"varint,14,opt,name=open" json:"open,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1106,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1119,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{7}
+	return file_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Job) GetId() int64 {
@@ -929,6 +1213,13 @@ func (x *Job) GetPeakMemory() int64 {
 	return 0
 }
 
+func (x *Job) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
 // Attempt is one execution of a task.
 type Attempt struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -955,7 +1246,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1258,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1271,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{8}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -1089,7 +1380,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1392,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1405,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{9}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Output) GetSize() int64 {
@@ -1156,7 +1447,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1459,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1472,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{10}
+	return file_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Task) GetIndex() int64 {
@@ -1237,7 +1528,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\askep.v1\"\xc2\x05\n" +
+	"\tjob.proto\x12\askep.v1\"\xd9\x06\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x14\n" +
@@ -1263,7 +1554,14 @@ const file_job_proto_rawDesc = "" +
 	"maxRunning\x12!\n" +
 	"\fmax_failures\x18\x15 \x01(\x03R\vmaxFailures\x12\x1d\n" +
 	"\n" +
-	"max_output\x18\x16 \x01(\x03R\tmaxOutput\x1a:\n" +
+	"max_output\x18\x16 \x01(\x03R\tmaxOutput\x12\x16\n" +
+	"\x06worker\x18\x17 \x01(\bR\x06worker\x12\x12\n" +
+	"\x04open\x18\x18 \x01(\bR\x04open\x12\x1a\n" +
+	"\bplatform\x18\x19 \x01(\tR\bplatform\x12\x1a\n" +
+	"\bmanifest\x18\x1a \x01(\tR\bmanifest\x12\x12\n" +
+	"\x04ship\x18\x1b \x03(\tR\x04ship\x12\x1d\n" +
+	"\n" +
+	"prefer_cwd\x18\x1c \x01(\bR\tpreferCwd\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
@@ -1272,9 +1570,25 @@ const file_job_proto_rawDesc = "" +
 	"\x06values\x18\x02 \x03(\tR\x06values\"6\n" +
 	"\x04List\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x18\n" +
-	"\acolumns\x18\x02 \x03(\tR\acolumns\" \n" +
+	"\acolumns\x18\x02 \x03(\tR\acolumns\"6\n" +
 	"\x06Values\x12\x16\n" +
-	"\x06values\x18\x01 \x03(\tR\x06values\"B\n" +
+	"\x06values\x18\x01 \x03(\tR\x06values\x12\x14\n" +
+	"\x05files\x18\x02 \x03(\tR\x05files\"4\n" +
+	"\bManifest\x12(\n" +
+	"\aentries\x18\x01 \x03(\v2\x0e.skep.v1.EntryR\aentries\"g\n" +
+	"\x05Entry\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x1e\n" +
+	"\n" +
+	"executable\x18\x03 \x01(\bR\n" +
+	"executable\x12\x16\n" +
+	"\x06target\x18\x04 \x01(\tR\x06target\"3\n" +
+	"\tFilePiece\x12\x12\n" +
+	"\x04hash\x18\x01 \x01(\tR\x04hash\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"8\n" +
+	"\n" +
+	"FilePieces\x12*\n" +
+	"\x06pieces\x18\x01 \x03(\v2\x12.skep.v1.FilePieceR\x06pieces\"B\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"milli_cpus\x18\x01 \x01(\x03R\tmilliCpus\x12\x16\n" +
@@ -1290,7 +1604,7 @@ const file_job_proto_rawDesc = "" +
 	"\x06paused\x18\x03 \x01(\x03R\x06paused\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x03R\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x05 \x01(\x03R\x06failed\x12\x1c\n" +
-	"\tcancelled\x18\x06 \x01(\x03R\tcancelled\"\x8a\x03\n" +
+	"\tcancelled\x18\x06 \x01(\x03R\tcancelled\"\x9e\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12$\n" +
@@ -1307,7 +1621,8 @@ const file_job_proto_rawDesc = "" +
 	"\vrun_time_ns\x18\v \x01(\x03R\trunTimeNs\x12\x1e\n" +
 	"\vcpu_time_ns\x18\f \x01(\x03R\tcpuTimeNs\x12\x1f\n" +
 	"\vpeak_memory\x18\r \x01(\x03R\n" +
-	"peakMemory\"\x9f\x03\n" +
+	"peakMemory\x12\x12\n" +
+	"\x04open\x18\x0e \x01(\bR\x04open\"\x9f\x03\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12*\n" +
@@ -1345,7 +1660,7 @@ const file_job_proto_rawDesc = "" +
 	"\fSTATE_PAUSED\x10\x03\x12\x13\n" +
 	"\x0fSTATE_SUCCEEDED\x10\x04\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x05\x12\x13\n" +
-	"\x0fSTATE_CANCELLED\x10\x06*\xba\x01\n" +
+	"\x0fSTATE_CANCELLED\x10\x06*\xe3\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eOUTCOME_EXITED\x10\x01\x12\x15\n" +
@@ -1354,7 +1669,9 @@ const file_job_proto_rawDesc = "" +
 	"\x14OUTCOME_SETUP_FAILED\x10\x04\x12\x11\n" +
 	"\rOUTCOME_UNFIT\x10\x05\x12\x13\n" +
 	"\x0fOUTCOME_STOPPED\x10\x06\x12\x10\n" +
-	"\fOUTCOME_LOST\x10\a*F\n" +
+	"\fOUTCOME_LOST\x10\a\x12\x12\n" +
+	"\x0eOUTCOME_RAISED\x10\b\x12\x13\n" +
+	"\x0fOUTCOME_CRASHED\x10\t*F\n" +
 	"\x06Stream\x12\x16\n" +
 	"\x12STREAM_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x01\x12\x11\n" +
@@ -1373,7 +1690,7 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_job_proto_goTypes = []any{
 	(State)(0),          // 0: skep.v1.State
 	(Outcome)(0),        // 1: skep.v1.Outcome
@@ -1382,33 +1699,39 @@ var file_job_proto_goTypes = []any{
 	(*Axis)(nil),        // 4: skep.v1.Axis
 	(*List)(nil),        // 5: skep.v1.List
 	(*Values)(nil),      // 6: skep.v1.Values
-	(*Resources)(nil),   // 7: skep.v1.Resources
-	(*Environment)(nil), // 8: skep.v1.Environment
-	(*Counts)(nil),      // 9: skep.v1.Counts
-	(*Job)(nil),         // 10: skep.v1.Job
-	(*Attempt)(nil),     // 11: skep.v1.Attempt
-	(*Output)(nil),      // 12: skep.v1.Output
-	(*Task)(nil),        // 13: skep.v1.Task
-	nil,                 // 14: skep.v1.JobSpec.RequireEntry
+	(*Manifest)(nil),    // 7: skep.v1.Manifest
+	(*Entry)(nil),       // 8: skep.v1.Entry
+	(*FilePiece)(nil),   // 9: skep.v1.FilePiece
+	(*FilePieces)(nil),  // 10: skep.v1.FilePieces
+	(*Resources)(nil),   // 11: skep.v1.Resources
+	(*Environment)(nil), // 12: skep.v1.Environment
+	(*Counts)(nil),      // 13: skep.v1.Counts
+	(*Job)(nil),         // 14: skep.v1.Job
+	(*Attempt)(nil),     // 15: skep.v1.Attempt
+	(*Output)(nil),      // 16: skep.v1.Output
+	(*Task)(nil),        // 17: skep.v1.Task
+	nil,                 // 18: skep.v1.JobSpec.RequireEntry
 }
 var file_job_proto_depIdxs = []int32{
 	4,  // 0: skep.v1.JobSpec.grid:type_name -> skep.v1.Axis
 	5,  // 1: skep.v1.JobSpec.list:type_name -> skep.v1.List
-	7,  // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
-	14, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
-	0,  // 4: skep.v1.Job.state:type_name -> skep.v1.State
-	3,  // 5: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
-	9,  // 6: skep.v1.Job.counts:type_name -> skep.v1.Counts
-	1,  // 7: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
-	12, // 8: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
-	12, // 9: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
-	0,  // 10: skep.v1.Task.state:type_name -> skep.v1.State
-	11, // 11: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
+	18, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
+	8,  // 4: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
+	9,  // 5: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
+	0,  // 6: skep.v1.Job.state:type_name -> skep.v1.State
+	3,  // 7: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
+	13, // 8: skep.v1.Job.counts:type_name -> skep.v1.Counts
+	1,  // 9: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
+	16, // 10: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
+	16, // 11: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
+	0,  // 12: skep.v1.Task.state:type_name -> skep.v1.State
+	15, // 13: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -1422,7 +1745,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   12,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

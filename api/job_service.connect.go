@@ -34,6 +34,16 @@ const (
 const (
 	// JobServiceSubmitProcedure is the fully-qualified name of the JobService's Submit RPC.
 	JobServiceSubmitProcedure = "/skep.v1.JobService/Submit"
+	// JobServiceAppendProcedure is the fully-qualified name of the JobService's Append RPC.
+	JobServiceAppendProcedure = "/skep.v1.JobService/Append"
+	// JobServiceReadResultsProcedure is the fully-qualified name of the JobService's ReadResults RPC.
+	JobServiceReadResultsProcedure = "/skep.v1.JobService/ReadResults"
+	// JobServiceFindMissingProcedure is the fully-qualified name of the JobService's FindMissing RPC.
+	JobServiceFindMissingProcedure = "/skep.v1.JobService/FindMissing"
+	// JobServiceUploadProcedure is the fully-qualified name of the JobService's Upload RPC.
+	JobServiceUploadProcedure = "/skep.v1.JobService/Upload"
+	// JobServiceListSharesProcedure is the fully-qualified name of the JobService's ListShares RPC.
+	JobServiceListSharesProcedure = "/skep.v1.JobService/ListShares"
 	// JobServiceGetJobProcedure is the fully-qualified name of the JobService's GetJob RPC.
 	JobServiceGetJobProcedure = "/skep.v1.JobService/GetJob"
 	// JobServiceWatchJobProcedure is the fully-qualified name of the JobService's WatchJob RPC.
@@ -61,13 +71,24 @@ const (
 // JobServiceClient is a client for the skep.v1.JobService service.
 type JobServiceClient interface {
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
+	// Append adds items to an open job.
+	Append(context.Context, *AppendRequest) (*AppendResponse, error)
+	// ReadResults sends the results of a worker's calls in the order in which they were stored, until the
+	// job has ended.
+	ReadResults(context.Context, *ReadResultsRequest) (*connect.ServerStreamForClient[ReadResultsResponse], error)
+	// FindMissing says which files the server lacks, and keeps the others for an hour.
+	FindMissing(context.Context, *Hashes) (*Hashes, error)
+	// Upload stores files, for an hour or until a job refers to them.
+	Upload(context.Context) (*connect.ClientStreamForClientSimple[FilePieces, UploadResponse], error)
+	ListShares(context.Context, *GetJobRequest) (*ListSharesResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*Job, error)
 	// WatchJob sends the job now and as it changes, until it has ended.
 	WatchJob(context.Context, *GetJobRequest) (*connect.ServerStreamForClient[Job], error)
 	ListJobs(context.Context, *ListJobsRequest) (*connect.ServerStreamForClient[ListJobsResponse], error)
 	ListTasks(context.Context, *ListTasksRequest) (*connect.ServerStreamForClient[ListTasksResponse], error)
 	ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error)
-	// ReadOutput sends the output of each task's latest attempt, in task order.
+	// ReadOutput sends the output of each task's latest attempt, in task order. For a whole job, what its
+	// workers print comes along as standard error.
 	ReadOutput(context.Context, *ReadOutputRequest) (*connect.ServerStreamForClient[ReadOutputResponse], error)
 	Why(context.Context, *GetJobRequest) (*WhyResponse, error)
 	Cancel(context.Context, *CancelRequest) (*Job, error)
@@ -91,6 +112,36 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceSubmitProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("Submit")),
+			connect.WithClientOptions(opts...),
+		),
+		append: connect.NewClient[AppendRequest, AppendResponse](
+			httpClient,
+			baseURL+JobServiceAppendProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("Append")),
+			connect.WithClientOptions(opts...),
+		),
+		readResults: connect.NewClient[ReadResultsRequest, ReadResultsResponse](
+			httpClient,
+			baseURL+JobServiceReadResultsProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ReadResults")),
+			connect.WithClientOptions(opts...),
+		),
+		findMissing: connect.NewClient[Hashes, Hashes](
+			httpClient,
+			baseURL+JobServiceFindMissingProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("FindMissing")),
+			connect.WithClientOptions(opts...),
+		),
+		upload: connect.NewClient[FilePieces, UploadResponse](
+			httpClient,
+			baseURL+JobServiceUploadProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("Upload")),
+			connect.WithClientOptions(opts...),
+		),
+		listShares: connect.NewClient[GetJobRequest, ListSharesResponse](
+			httpClient,
+			baseURL+JobServiceListSharesProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ListShares")),
 			connect.WithClientOptions(opts...),
 		),
 		getJob: connect.NewClient[GetJobRequest, Job](
@@ -165,6 +216,11 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // jobServiceClient implements JobServiceClient.
 type jobServiceClient struct {
 	submit       *connect.Client[SubmitRequest, SubmitResponse]
+	append       *connect.Client[AppendRequest, AppendResponse]
+	readResults  *connect.Client[ReadResultsRequest, ReadResultsResponse]
+	findMissing  *connect.Client[Hashes, Hashes]
+	upload       *connect.Client[FilePieces, UploadResponse]
+	listShares   *connect.Client[GetJobRequest, ListSharesResponse]
 	getJob       *connect.Client[GetJobRequest, Job]
 	watchJob     *connect.Client[GetJobRequest, Job]
 	listJobs     *connect.Client[ListJobsRequest, ListJobsResponse]
@@ -181,6 +237,43 @@ type jobServiceClient struct {
 // Submit calls skep.v1.JobService.Submit.
 func (c *jobServiceClient) Submit(ctx context.Context, req *SubmitRequest) (*SubmitResponse, error) {
 	response, err := c.submit.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Append calls skep.v1.JobService.Append.
+func (c *jobServiceClient) Append(ctx context.Context, req *AppendRequest) (*AppendResponse, error) {
+	response, err := c.append.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReadResults calls skep.v1.JobService.ReadResults.
+func (c *jobServiceClient) ReadResults(ctx context.Context, req *ReadResultsRequest) (*connect.ServerStreamForClient[ReadResultsResponse], error) {
+	return c.readResults.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// FindMissing calls skep.v1.JobService.FindMissing.
+func (c *jobServiceClient) FindMissing(ctx context.Context, req *Hashes) (*Hashes, error) {
+	response, err := c.findMissing.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Upload calls skep.v1.JobService.Upload.
+func (c *jobServiceClient) Upload(ctx context.Context) (*connect.ClientStreamForClientSimple[FilePieces, UploadResponse], error) {
+	return c.upload.CallClientStreamSimple(ctx)
+}
+
+// ListShares calls skep.v1.JobService.ListShares.
+func (c *jobServiceClient) ListShares(ctx context.Context, req *GetJobRequest) (*ListSharesResponse, error) {
+	response, err := c.listShares.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -273,13 +366,24 @@ func (c *jobServiceClient) Remove(ctx context.Context, req *GetJobRequest) (*Rem
 // JobServiceHandler is an implementation of the skep.v1.JobService service.
 type JobServiceHandler interface {
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
+	// Append adds items to an open job.
+	Append(context.Context, *AppendRequest) (*AppendResponse, error)
+	// ReadResults sends the results of a worker's calls in the order in which they were stored, until the
+	// job has ended.
+	ReadResults(context.Context, *ReadResultsRequest, *connect.ServerStream[ReadResultsResponse]) error
+	// FindMissing says which files the server lacks, and keeps the others for an hour.
+	FindMissing(context.Context, *Hashes) (*Hashes, error)
+	// Upload stores files, for an hour or until a job refers to them.
+	Upload(context.Context, *connect.ClientStream[FilePieces]) (*UploadResponse, error)
+	ListShares(context.Context, *GetJobRequest) (*ListSharesResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*Job, error)
 	// WatchJob sends the job now and as it changes, until it has ended.
 	WatchJob(context.Context, *GetJobRequest, *connect.ServerStream[Job]) error
 	ListJobs(context.Context, *ListJobsRequest, *connect.ServerStream[ListJobsResponse]) error
 	ListTasks(context.Context, *ListTasksRequest, *connect.ServerStream[ListTasksResponse]) error
 	ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error)
-	// ReadOutput sends the output of each task's latest attempt, in task order.
+	// ReadOutput sends the output of each task's latest attempt, in task order. For a whole job, what its
+	// workers print comes along as standard error.
 	ReadOutput(context.Context, *ReadOutputRequest, *connect.ServerStream[ReadOutputResponse]) error
 	Why(context.Context, *GetJobRequest) (*WhyResponse, error)
 	Cancel(context.Context, *CancelRequest) (*Job, error)
@@ -299,6 +403,36 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceSubmitProcedure,
 		svc.Submit,
 		connect.WithSchema(jobServiceMethods.ByName("Submit")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceAppendHandler := connect.NewUnaryHandlerSimple(
+		JobServiceAppendProcedure,
+		svc.Append,
+		connect.WithSchema(jobServiceMethods.ByName("Append")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceReadResultsHandler := connect.NewServerStreamHandlerSimple(
+		JobServiceReadResultsProcedure,
+		svc.ReadResults,
+		connect.WithSchema(jobServiceMethods.ByName("ReadResults")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceFindMissingHandler := connect.NewUnaryHandlerSimple(
+		JobServiceFindMissingProcedure,
+		svc.FindMissing,
+		connect.WithSchema(jobServiceMethods.ByName("FindMissing")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceUploadHandler := connect.NewClientStreamHandlerSimple(
+		JobServiceUploadProcedure,
+		svc.Upload,
+		connect.WithSchema(jobServiceMethods.ByName("Upload")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceListSharesHandler := connect.NewUnaryHandlerSimple(
+		JobServiceListSharesProcedure,
+		svc.ListShares,
+		connect.WithSchema(jobServiceMethods.ByName("ListShares")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceGetJobHandler := connect.NewUnaryHandlerSimple(
@@ -371,6 +505,16 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case JobServiceSubmitProcedure:
 			jobServiceSubmitHandler.ServeHTTP(w, r)
+		case JobServiceAppendProcedure:
+			jobServiceAppendHandler.ServeHTTP(w, r)
+		case JobServiceReadResultsProcedure:
+			jobServiceReadResultsHandler.ServeHTTP(w, r)
+		case JobServiceFindMissingProcedure:
+			jobServiceFindMissingHandler.ServeHTTP(w, r)
+		case JobServiceUploadProcedure:
+			jobServiceUploadHandler.ServeHTTP(w, r)
+		case JobServiceListSharesProcedure:
+			jobServiceListSharesHandler.ServeHTTP(w, r)
 		case JobServiceGetJobProcedure:
 			jobServiceGetJobHandler.ServeHTTP(w, r)
 		case JobServiceWatchJobProcedure:
@@ -404,6 +548,26 @@ type UnimplementedJobServiceHandler struct{}
 
 func (UnimplementedJobServiceHandler) Submit(context.Context, *SubmitRequest) (*SubmitResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.Submit is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) Append(context.Context, *AppendRequest) (*AppendResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.Append is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ReadResults(context.Context, *ReadResultsRequest, *connect.ServerStream[ReadResultsResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.ReadResults is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) FindMissing(context.Context, *Hashes) (*Hashes, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.FindMissing is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) Upload(context.Context, *connect.ClientStream[FilePieces]) (*UploadResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.Upload is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ListShares(context.Context, *GetJobRequest) (*ListSharesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.ListShares is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) GetJob(context.Context, *GetJobRequest) (*Job, error) {

@@ -136,6 +136,507 @@ func (x *SubmitResponse) GetJob() int64 {
 	return 0
 }
 
+type AppendRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// How many items the job has before these. If it already has these too, nothing is added.
+	First int64 `protobuf:"varint,2,opt,name=first" json:"first,omitempty"`
+	// A request with none shows that the job is not abandoned.
+	Items         *Values `protobuf:"bytes,3,opt,name=items" json:"items,omitempty"`
+	Seal          bool    `protobuf:"varint,4,opt,name=seal" json:"seal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AppendRequest) Reset() {
+	*x = AppendRequest{}
+	mi := &file_job_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AppendRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AppendRequest) ProtoMessage() {}
+
+func (x *AppendRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
+func (*AppendRequest) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AppendRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *AppendRequest) GetFirst() int64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *AppendRequest) GetItems() *Values {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *AppendRequest) GetSeal() bool {
+	if x != nil {
+		return x.Seal
+	}
+	return false
+}
+
+type AppendResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AppendResponse) Reset() {
+	*x = AppendResponse{}
+	mi := &file_job_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AppendResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AppendResponse) ProtoMessage() {}
+
+func (x *AppendResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
+func (*AppendResponse) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{3}
+}
+
+type ReadResultsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// The sequence of the last result that the caller has.
+	After         int64 `protobuf:"varint,2,opt,name=after" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadResultsRequest) Reset() {
+	*x = ReadResultsRequest{}
+	mi := &file_job_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadResultsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadResultsRequest) ProtoMessage() {}
+
+func (x *ReadResultsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadResultsRequest.ProtoReflect.Descriptor instead.
+func (*ReadResultsRequest) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ReadResultsRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *ReadResultsRequest) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+type ReadResultsResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Results []*Result              `protobuf:"bytes,1,rep,name=results" json:"results,omitempty"`
+	// Only in the last message. Tasks that have had no result by then were cancelled.
+	Job           *Job `protobuf:"bytes,2,opt,name=job" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadResultsResponse) Reset() {
+	*x = ReadResultsResponse{}
+	mi := &file_job_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadResultsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadResultsResponse) ProtoMessage() {}
+
+func (x *ReadResultsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadResultsResponse.ProtoReflect.Descriptor instead.
+func (*ReadResultsResponse) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ReadResultsResponse) GetResults() []*Result {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *ReadResultsResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+// Result is how consecutive tasks ended. A task that is retried, or succeeds just as it is cancelled, has another.
+type Result struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Sequence int64                  `protobuf:"varint,1,opt,name=sequence" json:"sequence,omitempty"`
+	// A position: an open job's task has the index one higher.
+	First int64 `protobuf:"varint,2,opt,name=first" json:"first,omitempty"`
+	Count int64 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
+	State State `protobuf:"varint,4,opt,name=state,enum=skep.v1.State" json:"state,omitempty"`
+	// Either each call's answer is here, or it is the output of a single task's attempt.
+	Values        []string `protobuf:"bytes,5,rep,name=values" json:"values,omitempty"`
+	Attempt       *Attempt `protobuf:"bytes,6,opt,name=attempt" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Result) Reset() {
+	*x = Result{}
+	mi := &file_job_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Result) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Result) ProtoMessage() {}
+
+func (x *Result) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Result.ProtoReflect.Descriptor instead.
+func (*Result) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Result) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Result) GetFirst() int64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Result) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Result) GetState() State {
+	if x != nil {
+		return x.State
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *Result) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Result) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+type Hashes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hashes        []string               `protobuf:"bytes,1,rep,name=hashes" json:"hashes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hashes) Reset() {
+	*x = Hashes{}
+	mi := &file_job_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hashes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hashes) ProtoMessage() {}
+
+func (x *Hashes) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hashes.ProtoReflect.Descriptor instead.
+func (*Hashes) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Hashes) GetHashes() []string {
+	if x != nil {
+		return x.Hashes
+	}
+	return nil
+}
+
+type UploadResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadResponse) Reset() {
+	*x = UploadResponse{}
+	mi := &file_job_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadResponse) ProtoMessage() {}
+
+func (x *UploadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
+func (*UploadResponse) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{8}
+}
+
+type ListSharesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shares        []*Share               `protobuf:"bytes,1,rep,name=shares" json:"shares,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSharesResponse) Reset() {
+	*x = ListSharesResponse{}
+	mi := &file_job_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSharesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSharesResponse) ProtoMessage() {}
+
+func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSharesResponse.ProtoReflect.Descriptor instead.
+func (*ListSharesResponse) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListSharesResponse) GetShares() []*Share {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+type Share struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	// How many calls its worker takes at a time, or 0 until that has initialised.
+	Calls  int32 `protobuf:"varint,2,opt,name=calls" json:"calls,omitempty"`
+	InitNs int64 `protobuf:"varint,3,opt,name=init_ns,json=initNs" json:"init_ns,omitempty"`
+	// How many tasks it is running, and for how long between them.
+	Running       int64 `protobuf:"varint,4,opt,name=running" json:"running,omitempty"`
+	InFlightNs    int64 `protobuf:"varint,5,opt,name=in_flight_ns,json=inFlightNs" json:"in_flight_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_job_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Share) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Share) GetCalls() int32 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *Share) GetInitNs() int64 {
+	if x != nil {
+		return x.InitNs
+	}
+	return 0
+}
+
+func (x *Share) GetRunning() int64 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Share) GetInFlightNs() int64 {
+	if x != nil {
+		return x.InFlightNs
+	}
+	return 0
+}
+
 type GetJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -145,7 +646,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_job_service_proto_msgTypes[2]
+	mi := &file_job_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -157,7 +658,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[2]
+	mi := &file_job_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -170,7 +671,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{2}
+	return file_job_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetJobRequest) GetJob() int64 {
@@ -190,7 +691,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_service_proto_msgTypes[3]
+	mi := &file_job_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -202,7 +703,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[3]
+	mi := &file_job_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -215,7 +716,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{3}
+	return file_job_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListJobsRequest) GetAll() bool {
@@ -234,7 +735,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_service_proto_msgTypes[4]
+	mi := &file_job_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -246,7 +747,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[4]
+	mi := &file_job_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -259,7 +760,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{4}
+	return file_job_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -281,7 +782,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_job_service_proto_msgTypes[5]
+	mi := &file_job_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -293,7 +794,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[5]
+	mi := &file_job_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -306,7 +807,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{5}
+	return file_job_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListTasksRequest) GetJob() int64 {
@@ -346,7 +847,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_job_service_proto_msgTypes[6]
+	mi := &file_job_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -358,7 +859,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[6]
+	mi := &file_job_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -371,7 +872,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{6}
+	return file_job_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -391,7 +892,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_job_service_proto_msgTypes[7]
+	mi := &file_job_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +904,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[7]
+	mi := &file_job_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +917,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{7}
+	return file_job_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListAttemptsRequest) GetJob() int64 {
@@ -443,7 +944,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_job_service_proto_msgTypes[8]
+	mi := &file_job_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +956,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[8]
+	mi := &file_job_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +969,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{8}
+	return file_job_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -501,7 +1002,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_job_service_proto_msgTypes[9]
+	mi := &file_job_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -513,7 +1014,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[9]
+	mi := &file_job_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -526,7 +1027,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{9}
+	return file_job_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReadOutputRequest) GetJob() int64 {
@@ -587,18 +1088,20 @@ func (x *ReadOutputRequest) GetCursor() *Cursor {
 
 // Cursor is a place in a job's output.
 type Cursor struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Position      int64                  `protobuf:"varint,1,opt,name=position" json:"position,omitempty"`
-	Attempt       int32                  `protobuf:"varint,2,opt,name=attempt" json:"attempt,omitempty"`
-	Stdout        int64                  `protobuf:"varint,3,opt,name=stdout" json:"stdout,omitempty"`
-	Stderr        int64                  `protobuf:"varint,4,opt,name=stderr" json:"stderr,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Position int64                  `protobuf:"varint,1,opt,name=position" json:"position,omitempty"`
+	Attempt  int32                  `protobuf:"varint,2,opt,name=attempt" json:"attempt,omitempty"`
+	Stdout   int64                  `protobuf:"varint,3,opt,name=stdout" json:"stdout,omitempty"`
+	Stderr   int64                  `protobuf:"varint,4,opt,name=stderr" json:"stderr,omitempty"`
+	// How far into what the job's workers have printed.
+	Printed       int64 `protobuf:"varint,5,opt,name=printed" json:"printed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_job_service_proto_msgTypes[10]
+	mi := &file_job_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -610,7 +1113,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[10]
+	mi := &file_job_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -623,7 +1126,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{10}
+	return file_job_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Cursor) GetPosition() int64 {
@@ -654,6 +1157,13 @@ func (x *Cursor) GetStderr() int64 {
 	return 0
 }
 
+func (x *Cursor) GetPrinted() int64 {
+	if x != nil {
+		return x.Printed
+	}
+	return 0
+}
+
 type ReadOutputResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Pieces []*Piece               `protobuf:"bytes,1,rep,name=pieces" json:"pieces,omitempty"`
@@ -667,7 +1177,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_job_service_proto_msgTypes[11]
+	mi := &file_job_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +1189,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[11]
+	mi := &file_job_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +1202,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{11}
+	return file_job_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadOutputResponse) GetPieces() []*Piece {
@@ -734,7 +1244,7 @@ type Piece struct {
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_job_service_proto_msgTypes[12]
+	mi := &file_job_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +1256,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[12]
+	mi := &file_job_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +1269,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{12}
+	return file_job_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Piece) GetIndex() int64 {
@@ -815,7 +1325,7 @@ type WhyResponse struct {
 
 func (x *WhyResponse) Reset() {
 	*x = WhyResponse{}
-	mi := &file_job_service_proto_msgTypes[13]
+	mi := &file_job_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +1337,7 @@ func (x *WhyResponse) String() string {
 func (*WhyResponse) ProtoMessage() {}
 
 func (x *WhyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[13]
+	mi := &file_job_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +1350,7 @@ func (x *WhyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyResponse.ProtoReflect.Descriptor instead.
 func (*WhyResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{13}
+	return file_job_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WhyResponse) GetState() State {
@@ -861,14 +1371,16 @@ type CancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
 	// One task instead of all.
-	Index         *int64 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
+	Index *int64 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
+	// With index, so many tasks from that one on.
+	Count         int64 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_job_service_proto_msgTypes[14]
+	mi := &file_job_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -880,7 +1392,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[14]
+	mi := &file_job_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -893,7 +1405,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{14}
+	return file_job_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CancelRequest) GetJob() int64 {
@@ -910,6 +1422,13 @@ func (x *CancelRequest) GetIndex() int64 {
 	return 0
 }
 
+func (x *CancelRequest) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // Edit changes some fields of a job's spec.
 type Edit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -922,7 +1441,7 @@ type Edit struct {
 
 func (x *Edit) Reset() {
 	*x = Edit{}
-	mi := &file_job_service_proto_msgTypes[15]
+	mi := &file_job_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1453,7 @@ func (x *Edit) String() string {
 func (*Edit) ProtoMessage() {}
 
 func (x *Edit) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[15]
+	mi := &file_job_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1466,7 @@ func (x *Edit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edit.ProtoReflect.Descriptor instead.
 func (*Edit) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{15}
+	return file_job_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Edit) GetFields() []string {
@@ -978,7 +1497,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_job_service_proto_msgTypes[16]
+	mi := &file_job_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1509,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[16]
+	mi := &file_job_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1522,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{16}
+	return file_job_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RetryRequest) GetJob() int64 {
@@ -1044,7 +1563,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_job_service_proto_msgTypes[17]
+	mi := &file_job_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1575,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[17]
+	mi := &file_job_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1588,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{17}
+	return file_job_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RetryResponse) GetTasks() int64 {
@@ -1089,7 +1608,7 @@ type SetRequest struct {
 
 func (x *SetRequest) Reset() {
 	*x = SetRequest{}
-	mi := &file_job_service_proto_msgTypes[18]
+	mi := &file_job_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1620,7 @@ func (x *SetRequest) String() string {
 func (*SetRequest) ProtoMessage() {}
 
 func (x *SetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[18]
+	mi := &file_job_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1633,7 @@ func (x *SetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRequest.ProtoReflect.Descriptor instead.
 func (*SetRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{18}
+	return file_job_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SetRequest) GetJob() int64 {
@@ -1139,7 +1658,7 @@ type RemoveResponse struct {
 
 func (x *RemoveResponse) Reset() {
 	*x = RemoveResponse{}
-	mi := &file_job_service_proto_msgTypes[19]
+	mi := &file_job_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1670,7 @@ func (x *RemoveResponse) String() string {
 func (*RemoveResponse) ProtoMessage() {}
 
 func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[19]
+	mi := &file_job_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1683,7 @@ func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveResponse.ProtoReflect.Descriptor instead.
 func (*RemoveResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{19}
+	return file_job_service_proto_rawDescGZIP(), []int{28}
 }
 
 var File_job_service_proto protoreflect.FileDescriptor
@@ -1178,7 +1697,38 @@ const file_job_service_proto_rawDesc = "" +
 	"\venvironment\x18\x03 \x01(\v2\x14.skep.v1.EnvironmentR\venvironment\x12\x16\n" +
 	"\x06values\x18\x04 \x03(\tR\x06values\"\"\n" +
 	"\x0eSubmitResponse\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\"!\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\"r\n" +
+	"\rAppendRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\x03R\x05first\x12%\n" +
+	"\x05items\x18\x03 \x01(\v2\x0f.skep.v1.ValuesR\x05items\x12\x12\n" +
+	"\x04seal\x18\x04 \x01(\bR\x04seal\"\x10\n" +
+	"\x0eAppendResponse\"<\n" +
+	"\x12ReadResultsRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x14\n" +
+	"\x05after\x18\x02 \x01(\x03R\x05after\"`\n" +
+	"\x13ReadResultsResponse\x12)\n" +
+	"\aresults\x18\x01 \x03(\v2\x0f.skep.v1.ResultR\aresults\x12\x1e\n" +
+	"\x03job\x18\x02 \x01(\v2\f.skep.v1.JobR\x03job\"\xba\x01\n" +
+	"\x06Result\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\x12$\n" +
+	"\x05state\x18\x04 \x01(\x0e2\x0e.skep.v1.StateR\x05state\x12\x16\n" +
+	"\x06values\x18\x05 \x03(\tR\x06values\x12*\n" +
+	"\aattempt\x18\x06 \x01(\v2\x10.skep.v1.AttemptR\aattempt\" \n" +
+	"\x06Hashes\x12\x16\n" +
+	"\x06hashes\x18\x01 \x03(\tR\x06hashes\"\x10\n" +
+	"\x0eUploadResponse\"<\n" +
+	"\x12ListSharesResponse\x12&\n" +
+	"\x06shares\x18\x01 \x03(\v2\x0e.skep.v1.ShareR\x06shares\"\x86\x01\n" +
+	"\x05Share\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05calls\x18\x02 \x01(\x05R\x05calls\x12\x17\n" +
+	"\ainit_ns\x18\x03 \x01(\x03R\x06initNs\x12\x18\n" +
+	"\arunning\x18\x04 \x01(\x03R\arunning\x12 \n" +
+	"\fin_flight_ns\x18\x05 \x01(\x03R\n" +
+	"inFlightNs\"!\n" +
 	"\rGetJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\"#\n" +
 	"\x0fListJobsRequest\x12\x10\n" +
@@ -1205,12 +1755,13 @@ const file_job_service_proto_rawDesc = "" +
 	"\x04last\x18\x05 \x01(\x03R\x04last\x12\x16\n" +
 	"\x06follow\x18\x06 \x01(\bR\x06follow\x12\x12\n" +
 	"\x04live\x18\a \x01(\bR\x04live\x12'\n" +
-	"\x06cursor\x18\b \x01(\v2\x0f.skep.v1.CursorR\x06cursor\"n\n" +
+	"\x06cursor\x18\b \x01(\v2\x0f.skep.v1.CursorR\x06cursor\"\x88\x01\n" +
 	"\x06Cursor\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x03R\bposition\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x16\n" +
 	"\x06stdout\x18\x03 \x01(\x03R\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x04 \x01(\x03R\x06stderr\"\x85\x01\n" +
+	"\x06stderr\x18\x04 \x01(\x03R\x06stderr\x12\x18\n" +
+	"\aprinted\x18\x05 \x01(\x03R\aprinted\"\x85\x01\n" +
 	"\x12ReadOutputResponse\x12&\n" +
 	"\x06pieces\x18\x01 \x03(\v2\x0e.skep.v1.PieceR\x06pieces\x12'\n" +
 	"\x06cursor\x18\x02 \x01(\v2\x0f.skep.v1.CursorR\x06cursor\x12\x1e\n" +
@@ -1225,10 +1776,11 @@ const file_job_service_proto_rawDesc = "" +
 	"leftBehind\"M\n" +
 	"\vWhyResponse\x12$\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x0e.skep.v1.StateR\x05state\x12\x18\n" +
-	"\areasons\x18\x02 \x03(\tR\areasons\">\n" +
+	"\areasons\x18\x02 \x03(\tR\areasons\"T\n" +
 	"\rCancelRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1b\n" +
-	"\x05index\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05index\"D\n" +
+	"\x05index\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05index\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\"D\n" +
 	"\x04Edit\x12\x16\n" +
 	"\x06fields\x18\x01 \x03(\tR\x06fields\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\"r\n" +
@@ -1243,10 +1795,16 @@ const file_job_service_proto_rawDesc = "" +
 	"SetRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12!\n" +
 	"\x04edit\x18\x02 \x01(\v2\r.skep.v1.EditR\x04edit\"\x10\n" +
-	"\x0eRemoveResponse2\xcc\x05\n" +
+	"\x0eRemoveResponse2\x81\b\n" +
 	"\n" +
 	"JobService\x129\n" +
-	"\x06Submit\x12\x16.skep.v1.SubmitRequest\x1a\x17.skep.v1.SubmitResponse\x12.\n" +
+	"\x06Submit\x12\x16.skep.v1.SubmitRequest\x1a\x17.skep.v1.SubmitResponse\x129\n" +
+	"\x06Append\x12\x16.skep.v1.AppendRequest\x1a\x17.skep.v1.AppendResponse\x12J\n" +
+	"\vReadResults\x12\x1b.skep.v1.ReadResultsRequest\x1a\x1c.skep.v1.ReadResultsResponse0\x01\x12/\n" +
+	"\vFindMissing\x12\x0f.skep.v1.Hashes\x1a\x0f.skep.v1.Hashes\x128\n" +
+	"\x06Upload\x12\x13.skep.v1.FilePieces\x1a\x17.skep.v1.UploadResponse(\x01\x12A\n" +
+	"\n" +
+	"ListShares\x12\x16.skep.v1.GetJobRequest\x1a\x1b.skep.v1.ListSharesResponse\x12.\n" +
 	"\x06GetJob\x12\x16.skep.v1.GetJobRequest\x1a\f.skep.v1.Job\x122\n" +
 	"\bWatchJob\x12\x16.skep.v1.GetJobRequest\x1a\f.skep.v1.Job0\x01\x12A\n" +
 	"\bListJobs\x12\x18.skep.v1.ListJobsRequest\x1a\x19.skep.v1.ListJobsResponse0\x01\x12D\n" +
@@ -1272,82 +1830,109 @@ func file_job_service_proto_rawDescGZIP() []byte {
 	return file_job_service_proto_rawDescData
 }
 
-var file_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_job_service_proto_goTypes = []any{
 	(*SubmitRequest)(nil),        // 0: skep.v1.SubmitRequest
 	(*SubmitResponse)(nil),       // 1: skep.v1.SubmitResponse
-	(*GetJobRequest)(nil),        // 2: skep.v1.GetJobRequest
-	(*ListJobsRequest)(nil),      // 3: skep.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),     // 4: skep.v1.ListJobsResponse
-	(*ListTasksRequest)(nil),     // 5: skep.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),    // 6: skep.v1.ListTasksResponse
-	(*ListAttemptsRequest)(nil),  // 7: skep.v1.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil), // 8: skep.v1.ListAttemptsResponse
-	(*ReadOutputRequest)(nil),    // 9: skep.v1.ReadOutputRequest
-	(*Cursor)(nil),               // 10: skep.v1.Cursor
-	(*ReadOutputResponse)(nil),   // 11: skep.v1.ReadOutputResponse
-	(*Piece)(nil),                // 12: skep.v1.Piece
-	(*WhyResponse)(nil),          // 13: skep.v1.WhyResponse
-	(*CancelRequest)(nil),        // 14: skep.v1.CancelRequest
-	(*Edit)(nil),                 // 15: skep.v1.Edit
-	(*RetryRequest)(nil),         // 16: skep.v1.RetryRequest
-	(*RetryResponse)(nil),        // 17: skep.v1.RetryResponse
-	(*SetRequest)(nil),           // 18: skep.v1.SetRequest
-	(*RemoveResponse)(nil),       // 19: skep.v1.RemoveResponse
-	(*JobSpec)(nil),              // 20: skep.v1.JobSpec
-	(*Environment)(nil),          // 21: skep.v1.Environment
-	(*Job)(nil),                  // 22: skep.v1.Job
-	(State)(0),                   // 23: skep.v1.State
-	(*Task)(nil),                 // 24: skep.v1.Task
-	(*Attempt)(nil),              // 25: skep.v1.Attempt
-	(Stream)(0),                  // 26: skep.v1.Stream
+	(*AppendRequest)(nil),        // 2: skep.v1.AppendRequest
+	(*AppendResponse)(nil),       // 3: skep.v1.AppendResponse
+	(*ReadResultsRequest)(nil),   // 4: skep.v1.ReadResultsRequest
+	(*ReadResultsResponse)(nil),  // 5: skep.v1.ReadResultsResponse
+	(*Result)(nil),               // 6: skep.v1.Result
+	(*Hashes)(nil),               // 7: skep.v1.Hashes
+	(*UploadResponse)(nil),       // 8: skep.v1.UploadResponse
+	(*ListSharesResponse)(nil),   // 9: skep.v1.ListSharesResponse
+	(*Share)(nil),                // 10: skep.v1.Share
+	(*GetJobRequest)(nil),        // 11: skep.v1.GetJobRequest
+	(*ListJobsRequest)(nil),      // 12: skep.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),     // 13: skep.v1.ListJobsResponse
+	(*ListTasksRequest)(nil),     // 14: skep.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),    // 15: skep.v1.ListTasksResponse
+	(*ListAttemptsRequest)(nil),  // 16: skep.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil), // 17: skep.v1.ListAttemptsResponse
+	(*ReadOutputRequest)(nil),    // 18: skep.v1.ReadOutputRequest
+	(*Cursor)(nil),               // 19: skep.v1.Cursor
+	(*ReadOutputResponse)(nil),   // 20: skep.v1.ReadOutputResponse
+	(*Piece)(nil),                // 21: skep.v1.Piece
+	(*WhyResponse)(nil),          // 22: skep.v1.WhyResponse
+	(*CancelRequest)(nil),        // 23: skep.v1.CancelRequest
+	(*Edit)(nil),                 // 24: skep.v1.Edit
+	(*RetryRequest)(nil),         // 25: skep.v1.RetryRequest
+	(*RetryResponse)(nil),        // 26: skep.v1.RetryResponse
+	(*SetRequest)(nil),           // 27: skep.v1.SetRequest
+	(*RemoveResponse)(nil),       // 28: skep.v1.RemoveResponse
+	(*JobSpec)(nil),              // 29: skep.v1.JobSpec
+	(*Environment)(nil),          // 30: skep.v1.Environment
+	(*Values)(nil),               // 31: skep.v1.Values
+	(*Job)(nil),                  // 32: skep.v1.Job
+	(State)(0),                   // 33: skep.v1.State
+	(*Attempt)(nil),              // 34: skep.v1.Attempt
+	(*Task)(nil),                 // 35: skep.v1.Task
+	(Stream)(0),                  // 36: skep.v1.Stream
+	(*FilePieces)(nil),           // 37: skep.v1.FilePieces
 }
 var file_job_service_proto_depIdxs = []int32{
-	20, // 0: skep.v1.SubmitRequest.spec:type_name -> skep.v1.JobSpec
-	21, // 1: skep.v1.SubmitRequest.environment:type_name -> skep.v1.Environment
-	22, // 2: skep.v1.ListJobsResponse.jobs:type_name -> skep.v1.Job
-	23, // 3: skep.v1.ListTasksRequest.state:type_name -> skep.v1.State
-	24, // 4: skep.v1.ListTasksResponse.tasks:type_name -> skep.v1.Task
-	25, // 5: skep.v1.ListAttemptsResponse.attempts:type_name -> skep.v1.Attempt
-	26, // 6: skep.v1.ReadOutputRequest.stream:type_name -> skep.v1.Stream
-	10, // 7: skep.v1.ReadOutputRequest.cursor:type_name -> skep.v1.Cursor
-	12, // 8: skep.v1.ReadOutputResponse.pieces:type_name -> skep.v1.Piece
-	10, // 9: skep.v1.ReadOutputResponse.cursor:type_name -> skep.v1.Cursor
-	22, // 10: skep.v1.ReadOutputResponse.job:type_name -> skep.v1.Job
-	26, // 11: skep.v1.Piece.stream:type_name -> skep.v1.Stream
-	23, // 12: skep.v1.WhyResponse.state:type_name -> skep.v1.State
-	20, // 13: skep.v1.Edit.spec:type_name -> skep.v1.JobSpec
-	15, // 14: skep.v1.RetryRequest.edit:type_name -> skep.v1.Edit
-	15, // 15: skep.v1.SetRequest.edit:type_name -> skep.v1.Edit
-	0,  // 16: skep.v1.JobService.Submit:input_type -> skep.v1.SubmitRequest
-	2,  // 17: skep.v1.JobService.GetJob:input_type -> skep.v1.GetJobRequest
-	2,  // 18: skep.v1.JobService.WatchJob:input_type -> skep.v1.GetJobRequest
-	3,  // 19: skep.v1.JobService.ListJobs:input_type -> skep.v1.ListJobsRequest
-	5,  // 20: skep.v1.JobService.ListTasks:input_type -> skep.v1.ListTasksRequest
-	7,  // 21: skep.v1.JobService.ListAttempts:input_type -> skep.v1.ListAttemptsRequest
-	9,  // 22: skep.v1.JobService.ReadOutput:input_type -> skep.v1.ReadOutputRequest
-	2,  // 23: skep.v1.JobService.Why:input_type -> skep.v1.GetJobRequest
-	14, // 24: skep.v1.JobService.Cancel:input_type -> skep.v1.CancelRequest
-	16, // 25: skep.v1.JobService.Retry:input_type -> skep.v1.RetryRequest
-	18, // 26: skep.v1.JobService.Set:input_type -> skep.v1.SetRequest
-	2,  // 27: skep.v1.JobService.Remove:input_type -> skep.v1.GetJobRequest
-	1,  // 28: skep.v1.JobService.Submit:output_type -> skep.v1.SubmitResponse
-	22, // 29: skep.v1.JobService.GetJob:output_type -> skep.v1.Job
-	22, // 30: skep.v1.JobService.WatchJob:output_type -> skep.v1.Job
-	4,  // 31: skep.v1.JobService.ListJobs:output_type -> skep.v1.ListJobsResponse
-	6,  // 32: skep.v1.JobService.ListTasks:output_type -> skep.v1.ListTasksResponse
-	8,  // 33: skep.v1.JobService.ListAttempts:output_type -> skep.v1.ListAttemptsResponse
-	11, // 34: skep.v1.JobService.ReadOutput:output_type -> skep.v1.ReadOutputResponse
-	13, // 35: skep.v1.JobService.Why:output_type -> skep.v1.WhyResponse
-	22, // 36: skep.v1.JobService.Cancel:output_type -> skep.v1.Job
-	17, // 37: skep.v1.JobService.Retry:output_type -> skep.v1.RetryResponse
-	22, // 38: skep.v1.JobService.Set:output_type -> skep.v1.Job
-	19, // 39: skep.v1.JobService.Remove:output_type -> skep.v1.RemoveResponse
-	28, // [28:40] is the sub-list for method output_type
-	16, // [16:28] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	29, // 0: skep.v1.SubmitRequest.spec:type_name -> skep.v1.JobSpec
+	30, // 1: skep.v1.SubmitRequest.environment:type_name -> skep.v1.Environment
+	31, // 2: skep.v1.AppendRequest.items:type_name -> skep.v1.Values
+	6,  // 3: skep.v1.ReadResultsResponse.results:type_name -> skep.v1.Result
+	32, // 4: skep.v1.ReadResultsResponse.job:type_name -> skep.v1.Job
+	33, // 5: skep.v1.Result.state:type_name -> skep.v1.State
+	34, // 6: skep.v1.Result.attempt:type_name -> skep.v1.Attempt
+	10, // 7: skep.v1.ListSharesResponse.shares:type_name -> skep.v1.Share
+	32, // 8: skep.v1.ListJobsResponse.jobs:type_name -> skep.v1.Job
+	33, // 9: skep.v1.ListTasksRequest.state:type_name -> skep.v1.State
+	35, // 10: skep.v1.ListTasksResponse.tasks:type_name -> skep.v1.Task
+	34, // 11: skep.v1.ListAttemptsResponse.attempts:type_name -> skep.v1.Attempt
+	36, // 12: skep.v1.ReadOutputRequest.stream:type_name -> skep.v1.Stream
+	19, // 13: skep.v1.ReadOutputRequest.cursor:type_name -> skep.v1.Cursor
+	21, // 14: skep.v1.ReadOutputResponse.pieces:type_name -> skep.v1.Piece
+	19, // 15: skep.v1.ReadOutputResponse.cursor:type_name -> skep.v1.Cursor
+	32, // 16: skep.v1.ReadOutputResponse.job:type_name -> skep.v1.Job
+	36, // 17: skep.v1.Piece.stream:type_name -> skep.v1.Stream
+	33, // 18: skep.v1.WhyResponse.state:type_name -> skep.v1.State
+	29, // 19: skep.v1.Edit.spec:type_name -> skep.v1.JobSpec
+	24, // 20: skep.v1.RetryRequest.edit:type_name -> skep.v1.Edit
+	24, // 21: skep.v1.SetRequest.edit:type_name -> skep.v1.Edit
+	0,  // 22: skep.v1.JobService.Submit:input_type -> skep.v1.SubmitRequest
+	2,  // 23: skep.v1.JobService.Append:input_type -> skep.v1.AppendRequest
+	4,  // 24: skep.v1.JobService.ReadResults:input_type -> skep.v1.ReadResultsRequest
+	7,  // 25: skep.v1.JobService.FindMissing:input_type -> skep.v1.Hashes
+	37, // 26: skep.v1.JobService.Upload:input_type -> skep.v1.FilePieces
+	11, // 27: skep.v1.JobService.ListShares:input_type -> skep.v1.GetJobRequest
+	11, // 28: skep.v1.JobService.GetJob:input_type -> skep.v1.GetJobRequest
+	11, // 29: skep.v1.JobService.WatchJob:input_type -> skep.v1.GetJobRequest
+	12, // 30: skep.v1.JobService.ListJobs:input_type -> skep.v1.ListJobsRequest
+	14, // 31: skep.v1.JobService.ListTasks:input_type -> skep.v1.ListTasksRequest
+	16, // 32: skep.v1.JobService.ListAttempts:input_type -> skep.v1.ListAttemptsRequest
+	18, // 33: skep.v1.JobService.ReadOutput:input_type -> skep.v1.ReadOutputRequest
+	11, // 34: skep.v1.JobService.Why:input_type -> skep.v1.GetJobRequest
+	23, // 35: skep.v1.JobService.Cancel:input_type -> skep.v1.CancelRequest
+	25, // 36: skep.v1.JobService.Retry:input_type -> skep.v1.RetryRequest
+	27, // 37: skep.v1.JobService.Set:input_type -> skep.v1.SetRequest
+	11, // 38: skep.v1.JobService.Remove:input_type -> skep.v1.GetJobRequest
+	1,  // 39: skep.v1.JobService.Submit:output_type -> skep.v1.SubmitResponse
+	3,  // 40: skep.v1.JobService.Append:output_type -> skep.v1.AppendResponse
+	5,  // 41: skep.v1.JobService.ReadResults:output_type -> skep.v1.ReadResultsResponse
+	7,  // 42: skep.v1.JobService.FindMissing:output_type -> skep.v1.Hashes
+	8,  // 43: skep.v1.JobService.Upload:output_type -> skep.v1.UploadResponse
+	9,  // 44: skep.v1.JobService.ListShares:output_type -> skep.v1.ListSharesResponse
+	32, // 45: skep.v1.JobService.GetJob:output_type -> skep.v1.Job
+	32, // 46: skep.v1.JobService.WatchJob:output_type -> skep.v1.Job
+	13, // 47: skep.v1.JobService.ListJobs:output_type -> skep.v1.ListJobsResponse
+	15, // 48: skep.v1.JobService.ListTasks:output_type -> skep.v1.ListTasksResponse
+	17, // 49: skep.v1.JobService.ListAttempts:output_type -> skep.v1.ListAttemptsResponse
+	20, // 50: skep.v1.JobService.ReadOutput:output_type -> skep.v1.ReadOutputResponse
+	22, // 51: skep.v1.JobService.Why:output_type -> skep.v1.WhyResponse
+	32, // 52: skep.v1.JobService.Cancel:output_type -> skep.v1.Job
+	26, // 53: skep.v1.JobService.Retry:output_type -> skep.v1.RetryResponse
+	32, // 54: skep.v1.JobService.Set:output_type -> skep.v1.Job
+	28, // 55: skep.v1.JobService.Remove:output_type -> skep.v1.RemoveResponse
+	39, // [39:56] is the sub-list for method output_type
+	22, // [22:39] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_job_service_proto_init() }
@@ -1362,7 +1947,7 @@ func file_job_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_service_proto_rawDesc), len(file_job_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

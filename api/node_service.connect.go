@@ -36,6 +36,8 @@ const (
 	NodeServiceJoinProcedure = "/skep.v1.NodeService/Join"
 	// NodeServiceAttachProcedure is the fully-qualified name of the NodeService's Attach RPC.
 	NodeServiceAttachProcedure = "/skep.v1.NodeService/Attach"
+	// NodeServiceFetchProcedure is the fully-qualified name of the NodeService's Fetch RPC.
+	NodeServiceFetchProcedure = "/skep.v1.NodeService/Fetch"
 )
 
 // NodeServiceClient is a client for the skep.v1.NodeService service.
@@ -44,6 +46,8 @@ type NodeServiceClient interface {
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
 	// Attach is the agent's one stream. Its first report holds a hello and a heartbeat.
 	Attach(context.Context) (*connect.BidiStreamForClientSimple[Report, Orders], error)
+	// Fetch sends files that belong to the job of one of the node's shares.
+	Fetch(context.Context, *FetchRequest) (*connect.ServerStreamForClient[FilePieces], error)
 }
 
 // NewNodeServiceClient constructs a client for the skep.v1.NodeService service. By default, it uses
@@ -69,6 +73,12 @@ func NewNodeServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(nodeServiceMethods.ByName("Attach")),
 			connect.WithClientOptions(opts...),
 		),
+		fetch: connect.NewClient[FetchRequest, FilePieces](
+			httpClient,
+			baseURL+NodeServiceFetchProcedure,
+			connect.WithSchema(nodeServiceMethods.ByName("Fetch")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -76,6 +86,7 @@ func NewNodeServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 type nodeServiceClient struct {
 	join   *connect.Client[JoinRequest, JoinResponse]
 	attach *connect.Client[Report, Orders]
+	fetch  *connect.Client[FetchRequest, FilePieces]
 }
 
 // Join calls skep.v1.NodeService.Join.
@@ -92,12 +103,19 @@ func (c *nodeServiceClient) Attach(ctx context.Context) (*connect.BidiStreamForC
 	return c.attach.CallBidiStreamSimple(ctx)
 }
 
+// Fetch calls skep.v1.NodeService.Fetch.
+func (c *nodeServiceClient) Fetch(ctx context.Context, req *FetchRequest) (*connect.ServerStreamForClient[FilePieces], error) {
+	return c.fetch.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // NodeServiceHandler is an implementation of the skep.v1.NodeService service.
 type NodeServiceHandler interface {
 	// Join trades an invitation for a node identity. Repeating it with the same secret is harmless.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
 	// Attach is the agent's one stream. Its first report holds a hello and a heartbeat.
 	Attach(context.Context, *connect.BidiStream[Report, Orders]) error
+	// Fetch sends files that belong to the job of one of the node's shares.
+	Fetch(context.Context, *FetchRequest, *connect.ServerStream[FilePieces]) error
 }
 
 // NewNodeServiceHandler builds an HTTP handler from the service implementation. It returns the path
@@ -119,12 +137,20 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(nodeServiceMethods.ByName("Attach")),
 		connect.WithHandlerOptions(opts...),
 	)
+	nodeServiceFetchHandler := connect.NewServerStreamHandlerSimple(
+		NodeServiceFetchProcedure,
+		svc.Fetch,
+		connect.WithSchema(nodeServiceMethods.ByName("Fetch")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skep.v1.NodeService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case NodeServiceJoinProcedure:
 			nodeServiceJoinHandler.ServeHTTP(w, r)
 		case NodeServiceAttachProcedure:
 			nodeServiceAttachHandler.ServeHTTP(w, r)
+		case NodeServiceFetchProcedure:
+			nodeServiceFetchHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -140,4 +166,8 @@ func (UnimplementedNodeServiceHandler) Join(context.Context, *JoinRequest) (*Joi
 
 func (UnimplementedNodeServiceHandler) Attach(context.Context, *connect.BidiStream[Report, Orders]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.NodeService.Attach is not implemented"))
+}
+
+func (UnimplementedNodeServiceHandler) Fetch(context.Context, *FetchRequest, *connect.ServerStream[FilePieces]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.NodeService.Fetch is not implemented"))
 }

@@ -21,6 +21,58 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type FetchRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Share         int64                  `protobuf:"varint,1,opt,name=share" json:"share,omitempty"`
+	Hashes        []string               `protobuf:"bytes,2,rep,name=hashes" json:"hashes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FetchRequest) Reset() {
+	*x = FetchRequest{}
+	mi := &file_node_service_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FetchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FetchRequest) ProtoMessage() {}
+
+func (x *FetchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
+func (*FetchRequest) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *FetchRequest) GetShare() int64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *FetchRequest) GetHashes() []string {
+	if x != nil {
+		return x.Hashes
+	}
+	return nil
+}
+
 type JoinRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -34,7 +86,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_node_service_proto_msgTypes[0]
+	mi := &file_node_service_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46,7 +98,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[0]
+	mi := &file_node_service_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -59,7 +111,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{0}
+	return file_node_service_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *JoinRequest) GetName() string {
@@ -92,7 +144,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_node_service_proto_msgTypes[1]
+	mi := &file_node_service_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -104,7 +156,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[1]
+	mi := &file_node_service_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -117,7 +169,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{1}
+	return file_node_service_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *JoinResponse) GetName() string {
@@ -144,7 +196,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_node_service_proto_msgTypes[2]
+	mi := &file_node_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -156,7 +208,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[2]
+	mi := &file_node_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -169,7 +221,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{2}
+	return file_node_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Report) GetHello() *Hello {
@@ -226,7 +278,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_node_service_proto_msgTypes[3]
+	mi := &file_node_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -238,7 +290,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[3]
+	mi := &file_node_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -251,7 +303,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{3}
+	return file_node_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Hello) GetProtocol() int32 {
@@ -290,7 +342,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_node_service_proto_msgTypes[4]
+	mi := &file_node_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +354,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[4]
+	mi := &file_node_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +367,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{4}
+	return file_node_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Heartbeat) GetHoldings() []*Holding {
@@ -371,7 +423,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_node_service_proto_msgTypes[5]
+	mi := &file_node_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +435,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[5]
+	mi := &file_node_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +448,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{5}
+	return file_node_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Holding) GetShare() int64 {
@@ -460,7 +512,7 @@ type Slice struct {
 
 func (x *Slice) Reset() {
 	*x = Slice{}
-	mi := &file_node_service_proto_msgTypes[6]
+	mi := &file_node_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -472,7 +524,7 @@ func (x *Slice) String() string {
 func (*Slice) ProtoMessage() {}
 
 func (x *Slice) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[6]
+	mi := &file_node_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -485,7 +537,7 @@ func (x *Slice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slice.ProtoReflect.Descriptor instead.
 func (*Slice) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{6}
+	return file_node_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Slice) GetBatch() int64 {
@@ -522,6 +574,11 @@ type Event struct {
 	//	*Event_Returned
 	//	*Event_Ended
 	//	*Event_Opened
+	//	*Event_Ready
+	//	*Event_NotReady
+	//	*Event_Answers
+	//	*Event_Suspect
+	//	*Event_Printed
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -529,7 +586,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_node_service_proto_msgTypes[7]
+	mi := &file_node_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +598,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[7]
+	mi := &file_node_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +611,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{7}
+	return file_node_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Event) GetShare() int64 {
@@ -632,6 +689,51 @@ func (x *Event) GetOpened() *Holding {
 	return nil
 }
 
+func (x *Event) GetReady() *Ready {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Ready); ok {
+			return x.Ready
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetNotReady() *Attempt {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_NotReady); ok {
+			return x.NotReady
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetAnswers() *Answers {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Answers); ok {
+			return x.Answers
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetSuspect() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Suspect); ok {
+			return x.Suspect
+		}
+	}
+	return false
+}
+
+func (x *Event) GetPrinted() *Chunk {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Printed); ok {
+			return x.Printed
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -665,6 +767,31 @@ type Event_Opened struct {
 	Opened *Holding `protobuf:"bytes,8,opt,name=opened,oneof"`
 }
 
+type Event_Ready struct {
+	// The share's worker has initialised or, with no calls, has gone.
+	Ready *Ready `protobuf:"bytes,9,opt,name=ready,oneof"`
+}
+
+type Event_NotReady struct {
+	// The share's worker did not get as far as that.
+	NotReady *Attempt `protobuf:"bytes,10,opt,name=not_ready,json=notReady,oneof"`
+}
+
+type Event_Answers struct {
+	// The calls succeeded.
+	Answers *Answers `protobuf:"bytes,11,opt,name=answers,oneof"`
+}
+
+type Event_Suspect struct {
+	// As returned, but the calls were running together when their worker died.
+	Suspect bool `protobuf:"varint,12,opt,name=suspect,oneof"`
+}
+
+type Event_Printed struct {
+	// What the share's workers printed.
+	Printed *Chunk `protobuf:"bytes,13,opt,name=printed,oneof"`
+}
+
 func (*Event_Started) isEvent_Kind() {}
 
 func (*Event_Chunk) isEvent_Kind() {}
@@ -677,6 +804,130 @@ func (*Event_Ended) isEvent_Kind() {}
 
 func (*Event_Opened) isEvent_Kind() {}
 
+func (*Event_Ready) isEvent_Kind() {}
+
+func (*Event_NotReady) isEvent_Kind() {}
+
+func (*Event_Answers) isEvent_Kind() {}
+
+func (*Event_Suspect) isEvent_Kind() {}
+
+func (*Event_Printed) isEvent_Kind() {}
+
+type Ready struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Calls         int32                  `protobuf:"varint,1,opt,name=calls" json:"calls,omitempty"`
+	InitNs        int64                  `protobuf:"varint,2,opt,name=init_ns,json=initNs" json:"init_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ready) Reset() {
+	*x = Ready{}
+	mi := &file_node_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ready) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ready) ProtoMessage() {}
+
+func (x *Ready) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ready.ProtoReflect.Descriptor instead.
+func (*Ready) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Ready) GetCalls() int32 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *Ready) GetInitNs() int64 {
+	if x != nil {
+		return x.InitNs
+	}
+	return 0
+}
+
+type Answers struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its data is a Values, with an answer for each call.
+	Values *Chunk `protobuf:"bytes,1,opt,name=values" json:"values,omitempty"`
+	Clock  int64  `protobuf:"varint,2,opt,name=clock" json:"clock,omitempty"`
+	// The sum over the calls.
+	RunTimeNs     int64 `protobuf:"varint,3,opt,name=run_time_ns,json=runTimeNs" json:"run_time_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answers) Reset() {
+	*x = Answers{}
+	mi := &file_node_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answers) ProtoMessage() {}
+
+func (x *Answers) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answers.ProtoReflect.Descriptor instead.
+func (*Answers) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Answers) GetValues() *Chunk {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Answers) GetClock() int64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
+func (x *Answers) GetRunTimeNs() int64 {
+	if x != nil {
+		return x.RunTimeNs
+	}
+	return 0
+}
+
 type Started struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pid           int32                  `protobuf:"varint,1,opt,name=pid" json:"pid,omitempty"`
@@ -688,7 +939,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_node_service_proto_msgTypes[8]
+	mi := &file_node_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +951,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[8]
+	mi := &file_node_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +964,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{8}
+	return file_node_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Started) GetPid() int32 {
@@ -748,7 +999,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_node_service_proto_msgTypes[9]
+	mi := &file_node_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +1011,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[9]
+	mi := &file_node_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +1024,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{9}
+	return file_node_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Chunk) GetStream() Stream {
@@ -816,7 +1067,7 @@ type Orders struct {
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_node_service_proto_msgTypes[10]
+	mi := &file_node_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +1079,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[10]
+	mi := &file_node_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +1092,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{10}
+	return file_node_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Orders) GetEpoch() int64 {
@@ -898,7 +1149,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_node_service_proto_msgTypes[11]
+	mi := &file_node_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1161,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[11]
+	mi := &file_node_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1174,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{11}
+	return file_node_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Terms) GetProtocol() int32 {
@@ -965,7 +1216,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_node_service_proto_msgTypes[12]
+	mi := &file_node_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1228,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[12]
+	mi := &file_node_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1241,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{12}
+	return file_node_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Order) GetShare() int64 {
@@ -1105,17 +1356,22 @@ func (*Order_Release) isOrder_Kind() {}
 func (*Order_Stop) isOrder_Kind() {}
 
 type Open struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
-	Spec          *JobSpec               `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
-	Environment   *Environment           `protobuf:"bytes,3,opt,name=environment" json:"environment,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Job         int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	Spec        *JobSpec               `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
+	Environment *Environment           `protobuf:"bytes,3,opt,name=environment" json:"environment,omitempty"`
+	// The agent fills these in for the runner: the folders of the shipped files and of the files that items
+	// refer to, or why the former could not be made.
+	Shipped       string `protobuf:"bytes,4,opt,name=shipped" json:"shipped,omitempty"`
+	Files         string `protobuf:"bytes,5,opt,name=files" json:"files,omitempty"`
+	Error         string `protobuf:"bytes,6,opt,name=error" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Open) Reset() {
 	*x = Open{}
-	mi := &file_node_service_proto_msgTypes[13]
+	mi := &file_node_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1383,7 @@ func (x *Open) String() string {
 func (*Open) ProtoMessage() {}
 
 func (x *Open) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[13]
+	mi := &file_node_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1396,7 @@ func (x *Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Open.ProtoReflect.Descriptor instead.
 func (*Open) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{13}
+	return file_node_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Open) GetJob() int64 {
@@ -1164,19 +1420,44 @@ func (x *Open) GetEnvironment() *Environment {
 	return nil
 }
 
+func (x *Open) GetShipped() string {
+	if x != nil {
+		return x.Shipped
+	}
+	return ""
+}
+
+func (x *Open) GetFiles() string {
+	if x != nil {
+		return x.Files
+	}
+	return ""
+}
+
+func (x *Open) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 type Batch struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Tasks   *Slice                 `protobuf:"bytes,1,opt,name=tasks" json:"tasks,omitempty"`
 	Attempt int32                  `protobuf:"varint,2,opt,name=attempt" json:"attempt,omitempty"`
 	// For a job with a list, the values of these tasks.
-	Values        []string `protobuf:"bytes,3,rep,name=values" json:"values,omitempty"`
+	Values []string `protobuf:"bytes,3,rep,name=values" json:"values,omitempty"`
+	// The hashes of the files that they refer to.
+	Files []string `protobuf:"bytes,4,rep,name=files" json:"files,omitempty"`
+	// Filled in by the agent if those could not be fetched.
+	Error         string `protobuf:"bytes,5,opt,name=error" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_node_service_proto_msgTypes[14]
+	mi := &file_node_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1469,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[14]
+	mi := &file_node_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1482,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{14}
+	return file_node_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Batch) GetTasks() *Slice {
@@ -1225,11 +1506,28 @@ func (x *Batch) GetValues() []string {
 	return nil
 }
 
+func (x *Batch) GetFiles() []string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Batch) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 var File_node_service_proto protoreflect.FileDescriptor
 
 const file_node_service_proto_rawDesc = "" +
 	"\n" +
-	"\x12node_service.proto\x12\askep.v1\x1a\x15cluster_service.proto\x1a\tjob.proto\"Q\n" +
+	"\x12node_service.proto\x12\askep.v1\x1a\x15cluster_service.proto\x1a\tjob.proto\"<\n" +
+	"\fFetchRequest\x12\x14\n" +
+	"\x05share\x18\x01 \x01(\x03R\x05share\x12\x16\n" +
+	"\x06hashes\x18\x02 \x03(\tR\x06hashes\"Q\n" +
 	"\vJoinRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06rename\x18\x02 \x01(\bR\x06rename\x12\x16\n" +
@@ -1266,7 +1564,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05Slice\x12\x14\n" +
 	"\x05batch\x18\x01 \x01(\x03R\x05batch\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\x03R\x05count\"\xaf\x02\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\"\xfe\x03\n" +
 	"\x05Event\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12$\n" +
 	"\x05tasks\x18\x02 \x01(\v2\x0e.skep.v1.SliceR\x05tasks\x12,\n" +
@@ -1275,8 +1573,21 @@ const file_node_service_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\v2\x10.skep.v1.AttemptH\x00R\x06result\x12\x1c\n" +
 	"\breturned\x18\x06 \x01(\bH\x00R\breturned\x12\x16\n" +
 	"\x05ended\x18\a \x01(\tH\x00R\x05ended\x12*\n" +
-	"\x06opened\x18\b \x01(\v2\x10.skep.v1.HoldingH\x00R\x06openedB\x06\n" +
-	"\x04kind\"I\n" +
+	"\x06opened\x18\b \x01(\v2\x10.skep.v1.HoldingH\x00R\x06opened\x12&\n" +
+	"\x05ready\x18\t \x01(\v2\x0e.skep.v1.ReadyH\x00R\x05ready\x12/\n" +
+	"\tnot_ready\x18\n" +
+	" \x01(\v2\x10.skep.v1.AttemptH\x00R\bnotReady\x12,\n" +
+	"\aanswers\x18\v \x01(\v2\x10.skep.v1.AnswersH\x00R\aanswers\x12\x1a\n" +
+	"\asuspect\x18\f \x01(\bH\x00R\asuspect\x12*\n" +
+	"\aprinted\x18\r \x01(\v2\x0e.skep.v1.ChunkH\x00R\aprintedB\x06\n" +
+	"\x04kind\"6\n" +
+	"\x05Ready\x12\x14\n" +
+	"\x05calls\x18\x01 \x01(\x05R\x05calls\x12\x17\n" +
+	"\ainit_ns\x18\x02 \x01(\x03R\x06initNs\"g\n" +
+	"\aAnswers\x12&\n" +
+	"\x06values\x18\x01 \x01(\v2\x0e.skep.v1.ChunkR\x06values\x12\x14\n" +
+	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x1e\n" +
+	"\vrun_time_ns\x18\x03 \x01(\x03R\trunTimeNs\"I\n" +
 	"\aStarted\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x16\n" +
@@ -1305,18 +1616,24 @@ const file_node_service_proto_rawDesc = "" +
 	"\rtime_limit_ns\x18\x05 \x01(\x03H\x00R\vtimeLimitNs\x12\x1a\n" +
 	"\arelease\x18\x06 \x01(\bH\x00R\arelease\x12\x14\n" +
 	"\x04stop\x18\a \x01(\bH\x00R\x04stopB\x06\n" +
-	"\x04kind\"v\n" +
+	"\x04kind\"\xbc\x01\n" +
 	"\x04Open\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x126\n" +
-	"\venvironment\x18\x03 \x01(\v2\x14.skep.v1.EnvironmentR\venvironment\"_\n" +
+	"\venvironment\x18\x03 \x01(\v2\x14.skep.v1.EnvironmentR\venvironment\x12\x18\n" +
+	"\ashipped\x18\x04 \x01(\tR\ashipped\x12\x14\n" +
+	"\x05files\x18\x05 \x01(\tR\x05files\x12\x14\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\"\x8b\x01\n" +
 	"\x05Batch\x12$\n" +
 	"\x05tasks\x18\x01 \x01(\v2\x0e.skep.v1.SliceR\x05tasks\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x16\n" +
-	"\x06values\x18\x03 \x03(\tR\x06values2r\n" +
+	"\x06values\x18\x03 \x03(\tR\x06values\x12\x14\n" +
+	"\x05files\x18\x04 \x03(\tR\x05files\x12\x14\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error2\xa9\x01\n" +
 	"\vNodeService\x123\n" +
 	"\x04Join\x12\x14.skep.v1.JoinRequest\x1a\x15.skep.v1.JoinResponse\x12.\n" +
-	"\x06Attach\x12\x0f.skep.v1.Report\x1a\x0f.skep.v1.Orders(\x010\x01B*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x06Attach\x12\x0f.skep.v1.Report\x1a\x0f.skep.v1.Orders(\x010\x01\x125\n" +
+	"\x05Fetch\x12\x15.skep.v1.FetchRequest\x1a\x13.skep.v1.FilePieces0\x01B*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_node_service_proto_rawDescOnce sync.Once
@@ -1330,61 +1647,72 @@ func file_node_service_proto_rawDescGZIP() []byte {
 	return file_node_service_proto_rawDescData
 }
 
-var file_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_node_service_proto_goTypes = []any{
-	(*JoinRequest)(nil),  // 0: skep.v1.JoinRequest
-	(*JoinResponse)(nil), // 1: skep.v1.JoinResponse
-	(*Report)(nil),       // 2: skep.v1.Report
-	(*Hello)(nil),        // 3: skep.v1.Hello
-	(*Heartbeat)(nil),    // 4: skep.v1.Heartbeat
-	(*Holding)(nil),      // 5: skep.v1.Holding
-	(*Slice)(nil),        // 6: skep.v1.Slice
-	(*Event)(nil),        // 7: skep.v1.Event
-	(*Started)(nil),      // 8: skep.v1.Started
-	(*Chunk)(nil),        // 9: skep.v1.Chunk
-	(*Orders)(nil),       // 10: skep.v1.Orders
-	(*Terms)(nil),        // 11: skep.v1.Terms
-	(*Order)(nil),        // 12: skep.v1.Order
-	(*Open)(nil),         // 13: skep.v1.Open
-	(*Batch)(nil),        // 14: skep.v1.Batch
-	(*Machine)(nil),      // 15: skep.v1.Machine
-	(*Resources)(nil),    // 16: skep.v1.Resources
-	(*Attempt)(nil),      // 17: skep.v1.Attempt
-	(Stream)(0),          // 18: skep.v1.Stream
-	(*JobSpec)(nil),      // 19: skep.v1.JobSpec
-	(*Environment)(nil),  // 20: skep.v1.Environment
+	(*FetchRequest)(nil), // 0: skep.v1.FetchRequest
+	(*JoinRequest)(nil),  // 1: skep.v1.JoinRequest
+	(*JoinResponse)(nil), // 2: skep.v1.JoinResponse
+	(*Report)(nil),       // 3: skep.v1.Report
+	(*Hello)(nil),        // 4: skep.v1.Hello
+	(*Heartbeat)(nil),    // 5: skep.v1.Heartbeat
+	(*Holding)(nil),      // 6: skep.v1.Holding
+	(*Slice)(nil),        // 7: skep.v1.Slice
+	(*Event)(nil),        // 8: skep.v1.Event
+	(*Ready)(nil),        // 9: skep.v1.Ready
+	(*Answers)(nil),      // 10: skep.v1.Answers
+	(*Started)(nil),      // 11: skep.v1.Started
+	(*Chunk)(nil),        // 12: skep.v1.Chunk
+	(*Orders)(nil),       // 13: skep.v1.Orders
+	(*Terms)(nil),        // 14: skep.v1.Terms
+	(*Order)(nil),        // 15: skep.v1.Order
+	(*Open)(nil),         // 16: skep.v1.Open
+	(*Batch)(nil),        // 17: skep.v1.Batch
+	(*Machine)(nil),      // 18: skep.v1.Machine
+	(*Resources)(nil),    // 19: skep.v1.Resources
+	(*Attempt)(nil),      // 20: skep.v1.Attempt
+	(Stream)(0),          // 21: skep.v1.Stream
+	(*JobSpec)(nil),      // 22: skep.v1.JobSpec
+	(*Environment)(nil),  // 23: skep.v1.Environment
+	(*FilePieces)(nil),   // 24: skep.v1.FilePieces
 }
 var file_node_service_proto_depIdxs = []int32{
-	3,  // 0: skep.v1.Report.hello:type_name -> skep.v1.Hello
-	4,  // 1: skep.v1.Report.heartbeat:type_name -> skep.v1.Heartbeat
-	7,  // 2: skep.v1.Report.events:type_name -> skep.v1.Event
-	15, // 3: skep.v1.Hello.machine:type_name -> skep.v1.Machine
-	5,  // 4: skep.v1.Heartbeat.holdings:type_name -> skep.v1.Holding
-	16, // 5: skep.v1.Holding.needs:type_name -> skep.v1.Resources
-	6,  // 6: skep.v1.Holding.running:type_name -> skep.v1.Slice
-	6,  // 7: skep.v1.Event.tasks:type_name -> skep.v1.Slice
-	8,  // 8: skep.v1.Event.started:type_name -> skep.v1.Started
-	9,  // 9: skep.v1.Event.chunk:type_name -> skep.v1.Chunk
-	17, // 10: skep.v1.Event.result:type_name -> skep.v1.Attempt
-	5,  // 11: skep.v1.Event.opened:type_name -> skep.v1.Holding
-	18, // 12: skep.v1.Chunk.stream:type_name -> skep.v1.Stream
-	12, // 13: skep.v1.Orders.orders:type_name -> skep.v1.Order
-	11, // 14: skep.v1.Orders.terms:type_name -> skep.v1.Terms
-	13, // 15: skep.v1.Order.open:type_name -> skep.v1.Open
-	14, // 16: skep.v1.Order.batch:type_name -> skep.v1.Batch
-	6,  // 17: skep.v1.Order.abort:type_name -> skep.v1.Slice
-	19, // 18: skep.v1.Open.spec:type_name -> skep.v1.JobSpec
-	20, // 19: skep.v1.Open.environment:type_name -> skep.v1.Environment
-	6,  // 20: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
-	0,  // 21: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
-	2,  // 22: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
-	1,  // 23: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
-	10, // 24: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
-	23, // [23:25] is the sub-list for method output_type
-	21, // [21:23] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	4,  // 0: skep.v1.Report.hello:type_name -> skep.v1.Hello
+	5,  // 1: skep.v1.Report.heartbeat:type_name -> skep.v1.Heartbeat
+	8,  // 2: skep.v1.Report.events:type_name -> skep.v1.Event
+	18, // 3: skep.v1.Hello.machine:type_name -> skep.v1.Machine
+	6,  // 4: skep.v1.Heartbeat.holdings:type_name -> skep.v1.Holding
+	19, // 5: skep.v1.Holding.needs:type_name -> skep.v1.Resources
+	7,  // 6: skep.v1.Holding.running:type_name -> skep.v1.Slice
+	7,  // 7: skep.v1.Event.tasks:type_name -> skep.v1.Slice
+	11, // 8: skep.v1.Event.started:type_name -> skep.v1.Started
+	12, // 9: skep.v1.Event.chunk:type_name -> skep.v1.Chunk
+	20, // 10: skep.v1.Event.result:type_name -> skep.v1.Attempt
+	6,  // 11: skep.v1.Event.opened:type_name -> skep.v1.Holding
+	9,  // 12: skep.v1.Event.ready:type_name -> skep.v1.Ready
+	20, // 13: skep.v1.Event.not_ready:type_name -> skep.v1.Attempt
+	10, // 14: skep.v1.Event.answers:type_name -> skep.v1.Answers
+	12, // 15: skep.v1.Event.printed:type_name -> skep.v1.Chunk
+	12, // 16: skep.v1.Answers.values:type_name -> skep.v1.Chunk
+	21, // 17: skep.v1.Chunk.stream:type_name -> skep.v1.Stream
+	15, // 18: skep.v1.Orders.orders:type_name -> skep.v1.Order
+	14, // 19: skep.v1.Orders.terms:type_name -> skep.v1.Terms
+	16, // 20: skep.v1.Order.open:type_name -> skep.v1.Open
+	17, // 21: skep.v1.Order.batch:type_name -> skep.v1.Batch
+	7,  // 22: skep.v1.Order.abort:type_name -> skep.v1.Slice
+	22, // 23: skep.v1.Open.spec:type_name -> skep.v1.JobSpec
+	23, // 24: skep.v1.Open.environment:type_name -> skep.v1.Environment
+	7,  // 25: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
+	1,  // 26: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
+	3,  // 27: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
+	0,  // 28: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
+	2,  // 29: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
+	13, // 30: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
+	24, // 31: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
+	29, // [29:32] is the sub-list for method output_type
+	26, // [26:29] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_node_service_proto_init() }
@@ -1394,15 +1722,20 @@ func file_node_service_proto_init() {
 	}
 	file_cluster_service_proto_init()
 	file_job_proto_init()
-	file_node_service_proto_msgTypes[7].OneofWrappers = []any{
+	file_node_service_proto_msgTypes[8].OneofWrappers = []any{
 		(*Event_Started)(nil),
 		(*Event_Chunk)(nil),
 		(*Event_Result)(nil),
 		(*Event_Returned)(nil),
 		(*Event_Ended)(nil),
 		(*Event_Opened)(nil),
+		(*Event_Ready)(nil),
+		(*Event_NotReady)(nil),
+		(*Event_Answers)(nil),
+		(*Event_Suspect)(nil),
+		(*Event_Printed)(nil),
 	}
-	file_node_service_proto_msgTypes[12].OneofWrappers = []any{
+	file_node_service_proto_msgTypes[15].OneofWrappers = []any{
 		(*Order_Open)(nil),
 		(*Order_Batch)(nil),
 		(*Order_Abort)(nil),
@@ -1416,7 +1749,7 @@ func file_node_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_service_proto_rawDesc), len(file_node_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

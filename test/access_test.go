@@ -31,7 +31,7 @@ func TestEveryProcedureNeedsItsCredential(t *testing.T) {
 		"nobody": nil, "stranger": auth.NewSecret(), "expired": s.token("user", "token", "--expires", "1ns").GetSecret(),
 		"invited": invitation.GetSecret(), "node": nodeSecret, "user": s.token("user", "token").GetSecret(),
 	}
-	admitted := map[string]string{api.NodeServiceJoinProcedure: "invited", api.NodeServiceAttachProcedure: "node"}
+	admitted := map[string]string{api.NodeServiceJoinProcedure: "invited", api.NodeServiceAttachProcedure: "node", api.NodeServiceFetchProcedure: "node"}
 
 	for _, file := range []protoreflect.FileDescriptor{api.File_job_service_proto, api.File_cluster_service_proto, api.File_node_service_proto} {
 		service := file.Services().Get(0)

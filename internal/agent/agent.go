@@ -6,6 +6,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -19,6 +20,7 @@ import (
 	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/home"
 	"github.com/skep/skep/internal/process"
+	"github.com/skep/skep/internal/ship"
 )
 
 // Config says how to run an agent. All but Home have defaults.
@@ -31,6 +33,8 @@ type Config struct {
 	// MilliCPUs and Memory are what the node offers. By default it is all that the machine has.
 	MilliCPUs, Memory int64
 	Labels            map[string]string
+	// CacheBytes bounds the node's copies of shipped files.
+	CacheBytes int64
 	// Leave, when closed, has the agent end its tasks, give them back and exit. When the context ends
 	// instead, they run on for a while, for the next agent to adopt.
 	Leave <-chan struct{}
@@ -43,6 +47,9 @@ type agent struct {
 	client   *client.Client
 	// dir holds the runners' files, and program starts one.
 	dir, program string
+	cache        *ship.Cache
+	// shipped holds a folder for each share that has shipped files.
+	shipped string
 
 	inbox chan func()
 	// done is closed when the inbox is no longer read.
@@ -103,9 +110,15 @@ func Run(ctx context.Context, config Config, ready func()) error {
 	if a.program, err = process.Self(dir); err != nil {
 		return err
 	}
+	// Files come over connections of their own, so that no order waits behind them.
+	a.shipped = filepath.Join(dir, "shipped")
+	if a.cache, err = ship.OpenCache(filepath.Join(dir, "cache"), cmp.Or(config.CacheBytes, ship.DefaultCacheBytes), client.New(a.client.Target, false)); err != nil {
+		return err
+	}
 	if err := a.adopt(); err != nil {
 		return err
 	}
+	a.sweepShipped()
 	go a.stayAttached(ctx)
 	return a.run(config.Leave)
 }

@@ -31,6 +31,7 @@ type runner struct {
 	grace     time.Duration
 	// orders wait for the next flush.
 	orders []*api.Order
+	supply
 
 	// These are offsets in the spool of this generation: told <= stored <= sent <= written. told is
 	// what the runner knows of stored.
@@ -121,6 +122,7 @@ func (r *runner) flush(patience int64) {
 func (r *runner) stop() {
 	if !r.stopping {
 		r.stopping = true
+		r.refuseHeld()
 		r.orders = append(r.orders, &api.Order{Kind: &api.Order_Stop{Stop: true}})
 		r.flush(0)
 	}
@@ -129,6 +131,7 @@ func (r *runner) stop() {
 // bury ends whatever a runner that is no longer heard from has left, itself included.
 func (a *agent) bury(r *runner) {
 	r.dead = true
+	r.refuseHeld()
 	r.disconnect()
 	a.unlistIdle(r)
 	id, session, known, grace := r.id, r.pid, r.processes, cmp.Or(r.grace, spec.DefaultGrace)

@@ -107,6 +107,7 @@ func (a *agent) unlistIdle(r *runner) {
 
 func (a *agent) release(r *runner) {
 	delete(a.byShare, r.holding.GetShare())
+	a.endSupply(r)
 	r.holding, r.idleSince = nil, time.Now()
 	switch {
 	case r.gone:
@@ -132,6 +133,7 @@ func (a *agent) forget(r *runner) {
 	delete(a.runners, r)
 	if r.holding != nil {
 		delete(a.byShare, r.holding.GetShare())
+		a.endSupply(r)
 	}
 	base := filepath.Join(a.dir, r.id)
 	_ = r.spool.Close() // it is about to be removed

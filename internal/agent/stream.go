@@ -210,7 +210,7 @@ func (a *agent) obey(order *api.Order) (err error) {
 	case *api.Order_Batch:
 		r.holding.LastBatch = kind.Batch.GetTasks().GetBatch()
 		if r.dead || r.stopping {
-			r.refused = append(r.refused, &api.Event{Share: order.GetShare(), Tasks: kind.Batch.GetTasks(), Kind: &api.Event_Returned{Returned: true}})
+			r.refuse(order)
 		}
 	case *api.Order_TimeLimitNs:
 		r.holding.TimeLimitNs = kind.TimeLimitNs
@@ -221,7 +221,8 @@ func (a *agent) obey(order *api.Order) (err error) {
 		return nil
 	}
 	if !r.dead && !r.stopping {
-		r.orders = append(r.orders, order)
+		r.held = append(r.held, order)
+		a.supply(r)
 	}
 	return nil
 }

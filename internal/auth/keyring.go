@@ -77,12 +77,14 @@ func (c Credential) May(procedure string) bool {
 	switch procedure {
 	case api.NodeServiceJoinProcedure:
 		return c.Role == Invited
-	case api.NodeServiceAttachProcedure:
+	case api.NodeServiceAttachProcedure, api.NodeServiceFetchProcedure:
 		return c.Role == Node
 	case api.JobServiceSubmitProcedure, api.JobServiceGetJobProcedure, api.JobServiceWatchJobProcedure,
 		api.JobServiceListJobsProcedure, api.JobServiceListTasksProcedure, api.JobServiceListAttemptsProcedure,
 		api.JobServiceReadOutputProcedure, api.JobServiceWhyProcedure, api.JobServiceCancelProcedure,
 		api.JobServiceRetryProcedure, api.JobServiceSetProcedure, api.JobServiceRemoveProcedure,
+		api.JobServiceAppendProcedure, api.JobServiceReadResultsProcedure, api.JobServiceFindMissingProcedure,
+		api.JobServiceUploadProcedure, api.JobServiceListSharesProcedure,
 		api.ClusterServiceGetClusterProcedure, api.ClusterServiceListNodesProcedure, api.ClusterServiceRemoveNodeProcedure,
 		api.ClusterServiceInviteProcedure, api.ClusterServiceCreateTokenProcedure:
 		return c.Role == User

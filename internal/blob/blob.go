@@ -3,9 +3,12 @@
 package blob
 
 import (
+	"bufio"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -22,20 +25,20 @@ func Open(dir string) (*Folder, error) {
 	return &Folder{dir}, os.MkdirAll(dir, 0o700)
 }
 
-// Put writes parts, one after another, as a new blob and returns its name. The blob is on disk by then.
-func (f *Folder) Put(parts [][]byte) (name string, err error) {
+// Put has write fill a new blob, and returns its name. The blob is on disk by then.
+func (f *Folder) Put(write func(io.Writer) error) (name string, err error) {
 	name = rand.Text() + ".blob"
 	file, err := os.OpenFile(f.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return "", err
 	}
-	for _, part := range parts {
-		if _, err = file.Write(part); err != nil {
-			break
-		}
+	buffer := bufio.NewWriterSize(file, 64<<10)
+	if err = write(buffer); err == nil {
+		err = errors.Join(buffer.Flush(), file.Sync(), f.sync())
 	}
-	if err = errors.Join(err, file.Sync(), file.Close(), f.sync()); err != nil {
-		return "", errors.Join(err, f.Delete(name))
+	if err = cmp.Or(err, file.Close()); err != nil {
+		_ = f.Delete(name) // failing that, it is found at the next start
+		return "", err
 	}
 	return name, nil
 }
@@ -49,9 +52,12 @@ func (f *Folder) sync() error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
+// Open opens a blob for reading.
+func (f *Folder) Open(name string) (*os.File, error) { return os.Open(f.path(name)) }
+
 // Read returns size bytes of a blob.
 func (f *Folder) Read(name string, start, size int64) ([]byte, error) {
-	file, err := os.Open(f.path(name))
+	file, err := f.Open(name)
 	if err != nil {
 		return nil, err
 	}

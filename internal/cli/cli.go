@@ -80,7 +80,8 @@ With no cluster configured, the first job starts one on this machine.`,
 		{"Look:", []*cobra.Command{jobsCommand(), statusCommand(), tasksCommand(), logsCommand(), whyCommand(), waitCommand()}},
 		{"Change:", []*cobra.Command{cancelCommand(), retryCommand(), setCommand(), removeCommand()}},
 		{"The cluster:", []*cobra.Command{
-			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), userCommand(), loginCommand(), logoutCommand(), runnerCommand(),
+			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), userCommand(), loginCommand(), logoutCommand(),
+			runnerCommand(), ensureCommand(), bridgeCommand(),
 		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -7,25 +7,18 @@ import (
 	"io"
 	"os"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/home"
 	"github.com/skep/skep/internal/local"
 )
 
-// connect returns a client for the cluster that commands are meant for: that of $SKEP_TOKEN, of the last
-// login, or of this machine. If start is set, the last is started as needed.
+// connect returns a client for the cluster that commands are meant for. If start is set and that is this
+// machine's, it is started as needed.
 func connect(ctx context.Context, start bool) (*client.Client, error) {
-	h, err := home.Find()
-	if err != nil {
-		return nil, err
-	}
-	target, configured, err := configuredTarget(h)
-	if !configured && err == nil {
-		target, err = localTarget(ctx, h, start)
-	}
+	target, err := client.Find(func(h home.Home) error { return prepareLocal(ctx, h, start) })
 	if err != nil {
 		return nil, err
 	}
@@ -34,46 +27,40 @@ func connect(ctx context.Context, start bool) (*client.Client, error) {
 	return c, nil
 }
 
-func configuredTarget(h home.Home) (target client.Target, configured bool, err error) {
-	source, text := "SKEP_TOKEN", os.Getenv("SKEP_TOKEN")
-	if text == "" {
-		stored, err := os.ReadFile(h.Login())
-		if errors.Is(err, os.ErrNotExist) {
-			return target, false, nil
-		} else if err != nil {
-			return target, true, err
-		}
-		source, text = h.Login(), string(stored)
-	}
-	if target.Token, err = auth.ParseRemoteToken(text); err != nil {
-		return target, true, fmt.Errorf("%s: %w", source, err)
-	}
-	return target, true, nil
-}
-
-func localTarget(ctx context.Context, h home.Home, start bool) (client.Target, error) {
+func prepareLocal(ctx context.Context, h home.Home, start bool) error {
 	if _, serving := home.Holder(h.ServerDir()); !serving {
 		if address, ok := local.Joined(h); ok {
-			return client.Target{}, fmt.Errorf("this machine is a node of the cluster at %s, and you are not logged in to it; "+
+			return fmt.Errorf("this machine is a node of the cluster at %s, and you are not logged in to it; "+
 				"run `skep user token` there, and `skep login` here", address)
 		}
 	}
-	if start {
-		started, err := local.Ensure(ctx, h)
-		if err != nil {
-			return client.Target{}, fmt.Errorf("cannot start a local cluster: %w", err)
-		}
-		if started.Server {
-			say("started a local cluster in the background; `skep down` stops it")
-		} else if started.Agent {
-			say("started the local cluster's agent again")
-		}
+	if !start {
+		return nil
 	}
-	target, err := client.Local(h)
-	if errors.Is(err, os.ErrNotExist) {
-		return target, errors.New("there is no cluster yet; `skep up` starts one here, as does the first job, and `skep login` reaches another")
+	started, err := local.Ensure(ctx, h)
+	if err != nil {
+		return fmt.Errorf("cannot start a local cluster: %w", err)
 	}
-	return target, err
+	if started.Server {
+		say("started a local cluster in the background; `skep down` stops it")
+	} else if started.Agent {
+		say("started the local cluster's agent again")
+	}
+	return nil
+}
+
+// ensureCommand is how a program that does not link the server gets a local cluster.
+func ensureCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "ensure",
+		Short:  "Start the local cluster if a job would",
+		Hidden: true,
+		Args:   arguments(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			_, err := connect(command.Context(), true)
+			return err
+		},
+	}
 }
 
 // readSecret returns an argument or, for -, standard input, which other users cannot see.

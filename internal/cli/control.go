@@ -10,6 +10,7 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/ship"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -44,7 +45,7 @@ func wait(ctx context.Context, c *client.Client, refs []ref, asJSON bool) error 
 	var shown []jobJSON
 	for _, r := range refs {
 		bar := startProgress(ctx, c, r.job)
-		job, err := watch(ctx, c, r.job)
+		job, err := c.Await(ctx, r.job)
 		bar.stop()
 		if err != nil {
 			return err
@@ -62,15 +63,6 @@ func wait(ctx context.Context, c *client.Client, refs []ref, asJSON bool) error 
 		return errors.Join(printJSON(shown), outcome)
 	}
 	return outcome
-}
-
-// watch returns a job once it has ended.
-func watch(ctx context.Context, c *client.Client, id int64) (job *api.Job, err error) {
-	err = client.Follow(ctx, c, c.WatchJob, &api.GetJobRequest{Job: id}, func(latest *api.Job) error {
-		job = latest
-		return nil
-	})
-	return job, err
 }
 
 // checkExist lets a command with a mistyped number fail before it has done anything.
@@ -129,22 +121,23 @@ func awaitEnd(ctx context.Context, c *client.Client, job *api.Job, deadline time
 	}
 	ctx, stop := context.WithDeadline(ctx, deadline)
 	defer stop()
-	if _, err := watch(ctx, c, job.GetId()); err != nil {
+	if _, err := c.Await(ctx, job.GetId()); err != nil {
 		say("job %d's processes are still ending, and get SIGKILL %s after SIGTERM", job.GetId(), showDuration(job.GetSpec().GetGraceNs()))
 	}
 }
 
 func retryCommand() *cobra.Command {
+	var reship bool
 	draft := spec.NewDraft()
 	command := &cobra.Command{
 		Use:     "retry JOB[.INDEX]",
 		Short:   "Run the tasks that failed or were cancelled again",
 		Long:    "Run the tasks that failed or were cancelled again, in the same job. Flags change the job as `skep set` does.",
-		Example: "  skep retry 7 && skep wait 7\n  skep retry 7 --mem 16G --time 4h\n  skep retry 7.3",
+		Example: "  skep retry 7 && skep wait 7\n  skep retry 7 --mem 16G --time 4h\n  skep retry 7 --reship\n  skep retry 7.3",
 		Args:    arguments(1, 1),
 		RunE: withRefs(true, func(ctx context.Context, c *client.Client, refs []ref) error {
 			r := refs[0]
-			response, err := client.Call(ctx, c, c.Retry, &api.RetryRequest{Job: r.job, Index: r.index, Edit: draft.Edit(), Key: newKey()})
+			response, err := retry(ctx, c, &api.RetryRequest{Job: r.job, Index: r.index, Edit: draft.Edit(), Key: client.NewKey()}, reship)
 			switch {
 			case err != nil:
 			case response.GetTasks() == 0:
@@ -156,8 +149,34 @@ func retryCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().SortFlags = false
+	command.Flags().BoolVar(&reship, "reship", false, "ship the job's files again, as they are now")
 	draft.AddFlags(command.Flags(), true)
 	return command
+}
+
+func retry(ctx context.Context, c *client.Client, request *api.RetryRequest, reship bool) (response *api.RetryResponse, err error) {
+	send := func() error {
+		response, err = client.Call(ctx, c, c.Retry, request)
+		return err
+	}
+	if !reship {
+		err = send()
+		return response, err
+	}
+	job, err := client.Call(ctx, c, c.GetJob, &api.GetJobRequest{Job: request.GetJob()})
+	if err != nil {
+		return nil, err
+	}
+	if len(job.GetSpec().GetShip()) == 0 || job.GetSpec().GetOpen() {
+		return nil, fmt.Errorf("job %d was not submitted with --ship, so there is nothing to ship again", job.GetId())
+	}
+	parcel, err := ship.NewParcel(job.GetSpec().GetCwd(), job.GetSpec().GetShip())
+	if err != nil {
+		return nil, err
+	}
+	request.Edit.Fields = append(request.Edit.Fields, spec.ManifestField)
+	err = parcel.Send(ctx, c, request.GetEdit().GetSpec(), func(message string) { say("%s", message) }, send)
+	return response, err
 }
 
 func setCommand() *cobra.Command {

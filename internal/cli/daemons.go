@@ -56,6 +56,10 @@ func addAgentFlags(flags *pflag.FlagSet, config *agent.Config) {
 		config.Memory, err = spec.ParseSize(text)
 		return err
 	})
+	flags.Func("cache", "keep this `SIZE` of shipped files (default 10G)", func(text string) (err error) {
+		config.CacheBytes, err = spec.ParseSize(text)
+		return err
+	})
 	flags.Func("label", "a label, `K=V`, that jobs can --require", func(text string) error { return spec.AddLabel(&config.Labels, text) })
 }
 
@@ -213,7 +217,7 @@ func announceUp(ctx context.Context, h home.Home, started local.Started) error {
 	if started.Moved {
 		say("nodes and logins that know only its old address, if there are any, need a new token")
 	}
-	if other, configured, _ := configuredTarget(h); configured && other.Token != nil {
+	if other, configured, _ := client.Configured(h); configured && other.Token != nil {
 		say("commands still go to %s, until `skep logout`", other)
 	}
 	return nil

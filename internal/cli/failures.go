@@ -75,8 +75,12 @@ func printFailures(ctx context.Context, c *client.Client, job *api.Job, out io.W
 	if more := counts.GetFailed() - int64(len(tasks)); more > 0 {
 		fmt.Fprintf(out, "  and %s more: skep tasks %d --state failed\n", humanize.Comma(more), id)
 	}
-	if job.GetState() == api.State_STATE_FAILED && job.GetReason() != "" && counts.GetCancelled() > 0 {
-		fmt.Fprintf(out, "  The job was ended early, because %s.\n", printable(job.GetReason()))
+	if job.GetState() == api.State_STATE_FAILED && job.GetReason() != "" {
+		reason, said, _ := strings.Cut(job.GetReason(), "\n")
+		fmt.Fprintf(out, "  The job was ended early, because %s.\n", printable(reason))
+		for line := range strings.Lines(said) {
+			fmt.Fprintf(out, "    | %s\n", printable(strings.TrimRight(line, "\r\n")))
+		}
 	}
 	if again := counts.GetFailed() + counts.GetCancelled(); again == job.GetTotal() {
 		fmt.Fprintf(out, "  To run it again: skep retry %d\n", id)
@@ -110,7 +114,8 @@ func lastErrors(ctx context.Context, c *client.Client, job, index int64) ([]stri
 // describeEnd says how and where an attempt ended.
 func describeEnd(attempt *api.Attempt) string {
 	switch attempt.GetOutcome() {
-	case api.Outcome_OUTCOME_EXITED, api.Outcome_OUTCOME_TIMED_OUT, api.Outcome_OUTCOME_SETUP_FAILED:
+	case api.Outcome_OUTCOME_EXITED, api.Outcome_OUTCOME_TIMED_OUT, api.Outcome_OUTCOME_SETUP_FAILED,
+		api.Outcome_OUTCOME_RAISED, api.Outcome_OUTCOME_CRASHED:
 		return describeResult(attempt) + " on node " + attempt.GetNode()
 	default:
 		return describeResult(attempt)

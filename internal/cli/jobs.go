@@ -32,6 +32,7 @@ type jobJSON struct {
 		Cancelled int64 `json:"cancelled"`
 	} `json:"counts"`
 	Total       int64      `json:"total"`
+	Open        bool       `json:"open"`
 	Reason      *string    `json:"reason"`
 	Command     string     `json:"command"`
 	Cwd         string     `json:"cwd"`
@@ -54,7 +55,7 @@ func newJobJSON(job *api.Job) jobJSON {
 	s, counts := job.GetSpec(), job.GetCounts()
 	j := jobJSON{
 		ID: job.GetId(), Name: s.GetName(), User: job.GetUser(), State: job.GetState().Word(), Total: job.GetTotal(),
-		Reason: orNull(job.GetReason()), Command: spec.Line(s), Cwd: s.GetCwd(),
+		Open: job.GetOpen(), Reason: orNull(job.GetReason()), Command: spec.Line(s), Cwd: s.GetCwd(),
 		CPUs: float64(s.GetNeeds().GetMilliCpus()) / 1000, Mem: s.GetNeeds().GetMemory(), Priority: s.GetPriority(),
 		TimeSeconds: orNull(seconds(s.GetTimeLimitNs())), Retries: s.GetRetries(),
 		MaxRunning: orNull(s.GetMaxRunning()), MaxFailures: orNull(s.GetMaxFailures()),
@@ -142,9 +143,6 @@ func showJob(ctx context.Context, c *client.Client, job *api.Job) error {
 	}
 	row("Job", fmt.Sprintf("%d, %s, by %s", job.GetId(), printable(s.GetName()), printable(job.GetUser())))
 	row("State", job.GetState().Word())
-	if job.GetState() == api.State_STATE_FAILED && job.GetCounts().GetFailed() == 0 {
-		row("Because", printable(job.GetReason()))
-	}
 	row("Tasks", describeCounts(job))
 	if job.GetCounts().GetWaiting() > 0 {
 		why, err := client.Call(ctx, c, c.Why, &api.GetJobRequest{Job: job.GetId()})
@@ -153,6 +151,14 @@ func showJob(ctx context.Context, c *client.Client, job *api.Job) error {
 		}
 		row("Why", why.GetReasons()[0])
 	}
+	if s.GetWorker() && job.GetEndedAt() == 0 {
+		held, err := client.Call(ctx, c, c.ListShares, &api.GetJobRequest{Job: job.GetId()})
+		if err != nil {
+			return err
+		}
+		row("Workers", describeWorkers(held.GetShares()))
+	}
+	row("Shipped", printable(spec.Join(s.GetShip())))
 	row("Command", printable(spec.Line(s)))
 	row("Set-up", printable(s.GetSetup()))
 	row("Folder", printable(s.GetCwd()))
@@ -163,11 +169,25 @@ func showJob(ctx context.Context, c *client.Client, job *api.Job) error {
 	row("Run time", showDuration(job.GetRunTimeNs()))
 	row("CPU time", showDuration(job.GetCpuTimeNs()))
 	row("Peak memory", showSize(job.GetPeakMemory()))
-	if err := rows.flush(); err != nil || job.GetCounts().GetFailed() == 0 {
+	if err := rows.flush(); err != nil || job.GetCounts().GetFailed() == 0 && job.GetState() != api.State_STATE_FAILED {
 		return err
 	}
 	fmt.Println("\nFailed:")
 	return printFailures(ctx, c, job, os.Stdout)
+}
+
+func describeWorkers(shares []*api.Share) string {
+	var ready, initTime, inFlight int64
+	for _, share := range shares {
+		if inFlight += share.GetInFlightNs(); share.GetCalls() > 0 {
+			ready, initTime = ready+1, initTime+share.GetInitNs()
+		}
+	}
+	text := fmt.Sprintf("%d ready, %d initialising", ready, int64(len(shares))-ready)
+	if ready > 0 {
+		text += fmt.Sprintf("; %s to initialise; work in flight: %s", showDuration(initTime/ready), showDuration(inFlight))
+	}
+	return text
 }
 
 // describeOptions writes what can be changed about a job as the flags that would change it.

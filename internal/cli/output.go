@@ -40,7 +40,7 @@ func logsCommand() *cobra.Command {
 			}
 			out := newPrinter(request.Job, nil)
 			out.files[api.Stream_STREAM_STDERR] = os.Stdout
-			_, err := out.print(ctx, c, request)
+			_, err := c.FollowOutput(ctx, request, out.write)
 			return err
 		}),
 	}
@@ -68,15 +68,6 @@ func newPrinter(job int64, bar *progress) *printer {
 		job: job, bar: bar, buffer: bufio.NewWriterSize(nil, 64<<10),
 		files: map[api.Stream]*os.File{api.Stream_STREAM_STDOUT: os.Stdout, api.Stream_STREAM_STDERR: os.Stderr},
 	}
-}
-
-// print writes what a request yields, and returns the job as it then is.
-func (p *printer) print(ctx context.Context, c *client.Client, request *api.ReadOutputRequest) (job *api.Job, err error) {
-	err = client.Follow(ctx, c, c.ReadOutput, request, func(message *api.ReadOutputResponse) error {
-		request.Cursor, job = message.GetCursor(), message.GetJob()
-		return p.write(message.GetPieces())
-	})
-	return job, err
 }
 
 func (p *printer) write(pieces []*api.Piece) error {

@@ -87,7 +87,7 @@ func progressLine(job *api.Job, rate float64, why string, width int) string {
 	line := fmt.Sprintf("job %d  ", job.GetId())
 	if why != "" && done == 0 {
 		return fit(line+why, width-1)
-	} else if total == 1 {
+	} else if total <= 1 {
 		return ""
 	}
 	text := fmt.Sprintf("  %s/%s", humanize.Comma(done), humanize.Comma(total))

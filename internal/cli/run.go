@@ -61,14 +61,17 @@ func run(ctx context.Context, c *client.Client, r request) error {
 		os.Exit(128 + int(first))
 	}()
 
-	submitted, err := client.Call(ctx, c, c.Submit, r.SubmitRequest)
+	// A long upload can be interrupted. The submission itself is seen through, so that its job is known.
+	id, err := r.submit(interrupted, c)
+	if received, ok := errors.AsType[interruption](err); ok {
+		return &exit{status: 128 + int(received)}
+	}
 	if err != nil {
 		return err
 	}
-	id := submitted.GetJob()
 	// What goes to a file or pipe cannot be taken back, so it waits for the final attempt, except from a
 	// lone task that is not expected to have another.
-	live := isTerminal(os.Stdout) || r.command.Total == 1 && r.Spec.GetRetries() == 0
+	live := isTerminal(os.Stdout) || r.command.Total == 1 && r.Spec.GetRetries() == 0 && !r.Spec.GetWorker()
 	bar := startProgress(interrupted, c, id)
 	out := newPrinter(id, bar)
 	printing, stopPrinting := context.WithCancel(ctx)
@@ -79,7 +82,7 @@ func run(ctx context.Context, c *client.Client, r request) error {
 	var printErr error
 	go func() {
 		defer close(printed)
-		job, printErr = out.print(printing, c, &api.ReadOutputRequest{Job: id, Follow: true, Live: live})
+		job, printErr = c.FollowOutput(printing, &api.ReadOutputRequest{Job: id, Follow: true, Live: live}, out.write)
 	}()
 	select {
 	case <-printed:

@@ -9,13 +9,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/home"
 	"github.com/skep/skep/internal/runner"
+	"github.com/skep/skep/internal/ship"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -38,7 +38,7 @@ func newSubmission(command *cobra.Command) *submission {
 	flags.SetInterspersed(false) // whatever follows the program is the program's
 	s.draft.AddFlags(flags, false)
 	flags.StringVarP(&s.file, "file", "f", "", "read the job from a YAML `FILE`, whose keys are these flags' names")
-	flags.BoolVar(&s.dryRun, "dry-run", false, "print each task's command, and run nothing")
+	flags.BoolVar(&s.dryRun, "dry-run", false, "print each task's command, or what a worker would be sent, and run nothing")
 	return s
 }
 
@@ -61,14 +61,14 @@ func submitCommand() *cobra.Command {
 		} else if err != nil || s.dryRun {
 			return err
 		}
-		response, err := client.Call(command.Context(), c, c.Submit, request.SubmitRequest)
+		id, err := request.submit(command.Context(), c)
 		if err != nil {
 			return err
 		}
 		if s.json {
-			return printJSON(map[string]int64{"id": response.GetJob()})
+			return printJSON(map[string]int64{"id": id})
 		}
-		_, err = fmt.Println(response.GetJob())
+		_, err = fmt.Println(id)
 		return err
 	}
 	return command
@@ -78,6 +78,7 @@ func submitCommand() *cobra.Command {
 type request struct {
 	*api.SubmitRequest
 	command *spec.Command
+	parcel  *ship.Parcel
 }
 
 // prepare reads and checks the job, and finds its cluster. In a dry run it prints the commands instead.
@@ -97,7 +98,11 @@ func (s *submission) prepare(ctx context.Context, args []string) (*client.Client
 	if s.dryRun {
 		return nil, r, s.printCommands(r)
 	}
-	r.Key = newKey()
+	if paths := r.Spec.GetShip(); len(paths) > 0 {
+		if r.parcel, err = ship.NewParcel(r.Spec.GetCwd(), paths); err != nil {
+			return nil, r, err
+		}
+	}
 	c, err := connect(ctx, true)
 	if err != nil {
 		return nil, r, err
@@ -111,7 +116,7 @@ func (s *submission) prepare(ctx context.Context, args []string) (*client.Client
 // advise points out what is allowed, but more often a slip.
 func (r request) advise() {
 	named := r.command.Width > 0 || r.command.Columns != nil
-	if named && !r.command.UsesItem() && !strings.Contains(spec.Line(r.Spec), "SKEP_") && isTerminal(os.Stderr) {
+	if named && !r.Spec.GetWorker() && !r.command.UsesItem() && !strings.Contains(spec.Line(r.Spec), "SKEP_") && isTerminal(os.Stderr) {
 		say("the command has no placeholder such as {}, so tasks see their item only as $SKEP_ITEM")
 	}
 	if r.Spec.GetShell() == "{}" {
@@ -122,8 +127,10 @@ func (r request) advise() {
 	}
 }
 
-// newKey makes a request safe to repeat.
-func newKey() string { return uuid.Must(uuid.NewV7()).String() }
+// submit ships the job's files, if any, and submits it.
+func (r request) submit(ctx context.Context, c *client.Client) (int64, error) {
+	return ship.Submit(ctx, c, r.SubmitRequest, r.parcel, func(message string) { say("%s", message) })
+}
 
 func (s *submission) printCommands(r request) error {
 	out := bufio.NewWriter(os.Stdout)
@@ -131,6 +138,9 @@ func (s *submission) printCommands(r request) error {
 	for position := range r.command.Total {
 		item := r.command.Item(position, r.Values[position*int64(r.command.Width):])
 		line, err := r.command.Show(item)
+		if r.Spec.GetWorker() {
+			line = string(r.command.AppendInput(nil, position, r.Values[position*int64(r.command.Width):]))
+		}
 		switch {
 		case err != nil:
 			err = fmt.Errorf("task %d: %w", item.Index, err)
@@ -153,7 +163,7 @@ func (s *submission) printCommands(r request) error {
 // Otherwise only the nodes can tell.
 func (r request) checkHere(ctx context.Context, c *client.Client) error {
 	missing := r.missingHere()
-	if missing == nil || r.Spec.GetStartAt() != 0 {
+	if missing == nil || r.Spec.GetStartAt() != 0 || r.parcel != nil {
 		return nil
 	}
 	h, err := home.Find()

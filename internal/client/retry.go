@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"github.com/google/uuid"
 )
 
 const (
@@ -30,6 +31,18 @@ func Call[Request, Response any](ctx context.Context, c *Client, method func(con
 	})
 	return response, err
 }
+
+// Insist is Call for as long as it takes.
+func Insist[Request, Response any](ctx context.Context, c *Client, method func(context.Context, Request) (Response, error), request Request) (response Response, err error) {
+	err = c.persist(ctx, 0, func(func()) error {
+		response, err = method(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+// NewKey returns a key that makes a request safe to repeat.
+func NewKey() string { return uuid.Must(uuid.NewV7()).String() }
 
 // Streamer is a method whose answer is a stream.
 type Streamer[Request, Message any] = func(context.Context, Request) (*connect.ServerStreamForClient[Message], error)

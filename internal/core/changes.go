@@ -2,6 +2,7 @@ package core
 
 import (
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/spec"
 )
 
 // Changes is the effect of some events: what to store, and then what to tell the nodes. It points
@@ -16,6 +17,8 @@ type Changes struct {
 	Reopened []Reopened
 	Attempts []Attempt
 	Chunks   []Chunk
+	Results  []Result
+	Printed  []Printed
 	// Mail is not stored.
 	Mail []Mail
 }
@@ -54,6 +57,25 @@ type Chunk struct {
 	*api.Chunk
 }
 
+// Result says how tasks of a worker job ended, for those who follow its results.
+type Result struct {
+	Job, Sequence int64
+	First, Count  int64
+	State         api.State
+	// Attempt is nil for tasks that were cancelled without one.
+	Attempt *api.Attempt
+	// Answers, if set, holds those of the calls from position Base on. These tasks then have no row
+	// among the attempts, and Attempt stands for each of them.
+	Answers *api.Chunk
+	Base    int64
+}
+
+// Printed is something that a share's worker printed. It may repeat what is already stored.
+type Printed struct {
+	Job, Share int64
+	*api.Chunk
+}
+
 // Mail is orders for one node. An Open among them still lacks its environment, and a Batch its
 // values: the core holds neither.
 type Mail struct {
@@ -67,7 +89,8 @@ type Mail struct {
 type JobRef struct {
 	ID          int64
 	Environment string
-	List        *api.List
+	// Width is how many listed values each task has.
+	Width int
 }
 
 // pending collects what the events since the last Settle have touched.
@@ -87,6 +110,10 @@ func (c *Core) touchJob(job *Job) {
 		job.touched = true
 		c.pending.Jobs = append(c.pending.Jobs, job)
 	}
+	c.staleJob(job)
+}
+
+func (c *Core) staleJob(job *Job) {
 	if !job.stale {
 		job.stale = true
 		c.pending.staleJobs = append(c.pending.staleJobs, job)
@@ -136,7 +163,7 @@ func (c *Core) order(node *Node, job *Job, order *api.Order) {
 	}
 	var ref JobRef
 	if job != nil {
-		ref = JobRef{ID: job.ID, Environment: job.Environment, List: job.Spec.GetList()}
+		ref = JobRef{ID: job.ID, Environment: job.Environment, Width: spec.Width(job.Spec)}
 	}
 	mail := c.mail(node)
 	mail.Orders.Orders = append(mail.Orders.Orders, order)

@@ -65,8 +65,8 @@ func (c *Core) checkJob(job *Job) error {
 		waiting += w.Count
 	}
 	for _, share := range job.shares.Values() {
-		if len(share.Batches) == 0 && !share.Stopping {
-			return fmt.Errorf("share %d is idle", share.ID)
+		if _, idle := c.idle.Get(share.ID); idle != (len(share.Batches) == 0 && !share.Stopping) || idle && job.workers == nil {
+			return fmt.Errorf("share %d is idle where it should not be, or is not known to be", share.ID)
 		}
 		before := held
 		for _, batch := range share.Batches {
@@ -78,7 +78,7 @@ func (c *Core) checkJob(job *Job) error {
 				held += batch.Count
 			}
 		}
-		busy += min(held-before, 1)
+		busy += min(held-before, share.Slots())
 	}
 	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.First, b.First) })
 	var end int64
@@ -95,9 +95,9 @@ func (c *Core) checkJob(job *Job) error {
 		return fmt.Errorf("its counts are wrong: %v", job.Status().GetCounts())
 	case job.halted() && job.queued() > 0:
 		return errors.New("it is halted and has waiting tasks")
-	case job.EndedAt != 0 || job.queued() == 0 && job.shares.Len() == 0:
+	case job.EndedAt != 0 || job.spent() && job.shares.Len() == 0:
 		return errors.New("it has ended and is still in memory")
-	case (job.shown != nil) != (c.claim(job).Wants > 0):
+	case job.workers == nil && (job.shown != nil) != (c.claim(job).Wants > 0):
 		return errors.New("the scheduler's view of it is out of date")
 	}
 	return nil

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"slices"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
@@ -24,7 +26,7 @@ func (c *Core) Submit(job *Job) error {
 
 // Cancel ends a job early. Results that it already has are kept.
 func (c *Core) Cancel(job *Job) {
-	if job.EndedAt != 0 || job.queued()+job.held == 0 {
+	if job.EndedAt != 0 || job.spent() && job.held == 0 {
 		return
 	}
 	if !job.halted() {
@@ -42,37 +44,30 @@ func (c *Core) Fail(job *Job, reason string) {
 	}
 }
 
-// CancelTask ends one task, unless it already has ended.
-func (c *Core) CancelTask(job *Job, position int64) {
+// CancelTasks ends those of the tasks from position first up to end that have not ended.
+func (c *Core) CancelTasks(job *Job, first, end int64) {
 	defer job.tally()
-	if position >= job.Next {
-		c.enqueue(job, Waiting{Span: Span{First: job.Next, Count: position - job.Next}})
-		job.Next = position + 1
-		c.touchJob(job)
-		return
+	cancelled := func(tasks Span) {
+		c.addResult(job, Result{First: tasks.First, Count: tasks.Count, State: api.State_STATE_CANCELLED})
 	}
-	if waiting, ok := job.waitingAt(position); ok {
-		c.extract(job, waiting, position, position+1)
-		return
+	if end = min(end, job.Total); end > job.Next && end > first {
+		c.enqueue(job, Waiting{Span: Span{First: job.Next, Count: end - job.Next}})
+		job.Next = end
 	}
-	if share, batch := job.holder(position); share != nil && !batch.Cancelled {
-		task := &api.Slice{Batch: batch.ID, First: position, Count: 1}
-		share.Batches[share.isolate(task)].Cancelled = true
-		c.touchShare(share)
-		c.orderAbort(share, task)
+	for _, waiting := range job.waitingWithin(first, end) {
+		cancelled(c.extract(job, waiting, first, end))
 	}
-}
-
-// holder finds the share that holds a task.
-func (j *Job) holder(position int64) (*Share, Batch) {
-	for _, share := range j.shares.Values() {
-		for _, batch := range share.Batches {
-			if batch.Contains(position) {
-				return share, batch
+	for _, share := range job.shares.Values() {
+		for _, batch := range slices.Clone(share.Batches) {
+			if tasks := batch.within(first, end); tasks.Count > 0 && !batch.Cancelled {
+				i := share.isolate(&api.Slice{Batch: batch.ID, First: tasks.First, Count: tasks.Count})
+				share.Batches[i].Cancelled = true
+				c.touchShare(share)
+				c.orderAbort(share, share.Batches[i].slice())
+				cancelled(tasks)
 			}
 		}
 	}
-	return nil, Batch{}
 }
 
 // Remove cancels a job and hides it. The store may purge it once it has ended.
@@ -151,15 +146,16 @@ func (c *Core) Retry(job *Job, retry Retry) error {
 	if job.halted() && job.shares.Len() > 0 {
 		return refuse("job %d still has tasks that are ending; `skep wait %d`, then retry", job.ID, job.ID)
 	}
+	sealed := job.Spec.GetOpen() && !job.open() // its client has gone, and will not be back to seal it
 	if err := c.edit(job, retry.Edit); err != nil {
 		return err
 	}
 	job.RetryKey, job.Halt, job.Reason, job.EndedAt = retry.Key, api.State_STATE_UNSPECIFIED, "", 0
 	job.Failed -= retry.failed
-	job.turn = c.now
+	job.turn, job.Sealed = c.now, job.Sealed || sealed
 	for _, tasks := range retry.tasks {
 		c.enqueue(job, Waiting{Span: tasks})
-		if tasks.Attempts > 0 {
+		if tasks.Attempts > 0 || job.workers != nil {
 			c.pending.Reopened = append(c.pending.Reopened, Reopened{job.ID, tasks.First, tasks.Count})
 		}
 	}

@@ -35,6 +35,8 @@ type Core struct {
 	shares map[int64]*Share
 	nodes  btree.Map[string, *Node]
 	view   *sched.View
+	// idle holds the shares of workers that have no tasks, whether or not they have initialised.
+	idle btree.Map[int64, *Share]
 	// choosy holds the jobs that have unfit nodes.
 	choosy btree.Set[int64]
 

@@ -19,16 +19,26 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 		c.staleNode(node)
 		return
 	}
-	if share == nil {
+	if share == nil || share.job.workers != nil && c.applyToWorker(share, event) {
 		return
 	}
 	tasks := event.GetTasks()
 	if tasks.GetFirst() < 0 || tasks.GetCount() < 1 || tasks.GetCount() > share.job.Total-tasks.GetFirst() {
 		return
 	}
-	if event.GetReturned() {
+	// serverTime turns a reading of the node's clock into one of the server's.
+	serverTime := func(then int64) int64 { return max(c.now-max(clock-then, 0), share.job.SubmittedAt) }
+	if answers := event.GetAnswers(); answers != nil && share.job.workers != nil {
+		c.answer(share, tasks, answers, serverTime(answers.GetClock()))
+		return
+	}
+	if event.GetReturned() || event.GetSuspect() {
 		for i := share.isolate(tasks); i >= 0; i = share.isolate(tasks) {
-			c.unhand(share, i)
+			if event.GetSuspect() {
+				c.suspect(share, i)
+			} else {
+				c.unhand(share, i)
+			}
 			share.pace.forget()
 		}
 		return
@@ -40,8 +50,6 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 	if i < 0 {
 		return
 	}
-	// serverTime turns a reading of the node's clock into one of the server's.
-	serverTime := func(then int64) int64 { return max(c.now-max(clock-then, 0), share.job.SubmittedAt) }
 	switch kind := event.GetKind().(type) {
 	case *api.Event_Started:
 		share.Batches[i].StartedAt, share.Batches[i].PID = serverTime(kind.Started.GetClock()), kind.Started.GetPid()
@@ -60,15 +68,13 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 // finish decides what becomes of a task whose attempt has ended.
 func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 	job := share.job
-	if job.Spec.GetSetup() != "" && share.pace.setupTime == 0 {
+	if job.Spec.GetSetup() != "" && job.workers == nil && share.pace.setupTime == 0 {
 		share.pace.setupTime = c.now - share.turnStart
 	}
-	share.pace.observe(attempt.GetRunTimeNs())
-	share.progress, share.Memory = c.now, 0
-	c.hunger(share)
+	c.progress(share, attempt.GetRunTimeNs())
 
 	again := Waiting{Span: task.Span}
-	if attempt.GetOutcome() == api.Outcome_OUTCOME_LOST {
+	if outcome := attempt.GetOutcome(); outcome == api.Outcome_OUTCOME_LOST || outcome == api.Outcome_OUTCOME_CRASHED {
 		c.loseAttempt(share, task, again, attempt, true)
 		return
 	}
@@ -107,7 +113,19 @@ func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 		share.pace.forget() // few tasks should be under way when the limit is reached
 	}
 	c.record(share, again, attempt, state)
-	c.watchSetup(share, attempt)
+	if job.workers == nil {
+		c.watchSetup(share, attempt)
+	}
+}
+
+// progress notes that a share has finished a task, or several, which took so long each.
+func (c *Core) progress(share *Share, runTime int64) {
+	share.pace.observe(runTime / share.Slots())
+	share.progress, share.Memory = c.now, 0
+	if w := share.job.workers; w != nil {
+		w.callTime, w.progress = average(w.callTime, runTime), c.now
+	}
+	c.hunger(share)
 }
 
 // record stores an attempt, and moves its task to the given state. again is the task as it would wait.
@@ -115,6 +133,9 @@ func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state a
 	job := share.job
 	attempt.Number, attempt.Node = again.Attempts, share.Node
 	c.pending.Attempts = append(c.pending.Attempts, Attempt{job.ID, again.First, state, attempt})
+	if !state.Live() {
+		c.addResult(job, Result{First: again.First, Count: 1, State: state, Attempt: attempt})
+	}
 	job.RunTime += attempt.GetRunTimeNs()
 	job.CPUTime += attempt.GetCpuTimeNs()
 	job.PeakMemory = max(job.PeakMemory, attempt.GetPeakMemory())

@@ -21,8 +21,12 @@ type Job struct {
 	// Environment is the hash under which the job's environment is stored.
 	Environment string
 	Total       int64
-	// ItemBytes is the size of its largest listed item.
+	// ItemBytes is the size of its largest listed item that may yet be handed out.
 	ItemBytes int64
+	// Sealed is set on an open job that takes no more items.
+	Sealed bool
+	// Results numbers the last of a worker job's results.
+	Results int64
 
 	// Next is the first position that was never handed out.
 	Next              int64
@@ -46,7 +50,7 @@ type Job struct {
 	back                   *cameBack
 	dueTasks, delayedTasks int64
 	shares                 btree.Map[int64, *Share]
-	// held counts the tasks in its shares, and busy the shares that hold any.
+	// held counts the tasks in its shares, and busy those of them that count as running.
 	held, busy int64
 
 	// early is set until its starting time has come. A clock that is then set back does not hold it again.
@@ -58,6 +62,9 @@ type Job struct {
 	turn          int64
 	shown         *sched.Job
 
+	// workers is nil unless it has them.
+	workers *workers
+
 	touched, stale bool
 }
 
@@ -66,9 +73,9 @@ func (j *Job) State() api.State {
 	switch {
 	case j.Running > 0:
 		return api.State_STATE_RUNNING
-	case j.Waiting > 0:
+	case j.Waiting > 0 || j.open():
 		return api.State_STATE_WAITING
-	case j.Succeeded == j.Total:
+	case j.Succeeded == j.Total && (j.Sealed || !j.Spec.GetOpen() || !j.halted()):
 		return api.State_STATE_SUCCEEDED
 	case j.Halt != api.State_STATE_UNSPECIFIED:
 		return j.Halt
@@ -89,11 +96,19 @@ func (j *Job) Status() *api.Job {
 			Waiting: j.Waiting, Running: j.Running, Succeeded: j.Succeeded, Failed: j.Failed, Cancelled: j.Cancelled(),
 		},
 		SubmittedAt: j.SubmittedAt, StartedAt: j.StartedAt, EndedAt: j.EndedAt,
-		RunTimeNs: j.RunTime, CpuTimeNs: j.CPUTime, PeakMemory: j.PeakMemory,
+		RunTimeNs: j.RunTime, CpuTimeNs: j.CPUTime, PeakMemory: j.PeakMemory, Open: j.open(),
 	}
 }
 
 func (j *Job) halted() bool { return j.Halt != api.State_STATE_UNSPECIFIED }
+
+// open says whether more items may come.
+func (j *Job) open() bool {
+	return j.Spec.GetOpen() && !j.Sealed && !j.halted() && j.EndedAt == 0 && (j.workers == nil || !j.workers.abandoned)
+}
+
+// spent says whether the job has nothing to hand out, and expects nothing.
+func (j *Job) spent() bool { return j.queued() == 0 && !j.open() }
 
 // queued counts the tasks that are in no share.
 func (j *Job) queued() int64 { return j.Total - j.Next + j.dueTasks + j.delayedTasks }
@@ -106,7 +121,7 @@ func (j *Job) ready() int64 {
 	return j.Total - j.Next + j.dueTasks
 }
 
-// tally brings the stored counts up to date. A share runs one task at a time, and the rest wait in it.
+// tally brings the stored counts up to date.
 func (j *Job) tally() {
 	j.Running = j.busy
 	j.Waiting = j.queued() + j.held - j.busy
@@ -115,7 +130,7 @@ func (j *Job) tally() {
 func (j *Job) reshape() { j.shape = shapeOf(j.Spec, j.unfit) }
 
 func shapeOf(spec *api.JobSpec, unfit []string) *sched.Shape {
-	return sched.NewShape(resources(spec.GetNeeds()), spec.GetNodes(), spec.GetRequire(), unfit)
+	return sched.Shape{Needs: resources(spec.GetNeeds()), Nodes: spec.GetNodes(), Require: spec.GetRequire(), Platform: spec.GetPlatform(), Unfit: unfit}.Seal()
 }
 
 func resources(r *api.Resources) sched.Resources {
@@ -132,6 +147,10 @@ func (c *Core) admit(job *Job) {
 // respec brings what is derived from a job's spec up to date.
 func (c *Core) respec(job *Job) {
 	job.reshape()
+	if job.Spec.GetWorker() && job.workers == nil {
+		job.workers = &workers{calls: 1, heardAt: c.now}
+		c.watchOpen(job)
+	}
 	if job.early = job.Spec.GetStartAt() > c.now; job.early {
 		c.timers.Set(timer{job.Spec.GetStartAt(), job.ID, startTimer})
 	}
@@ -140,7 +159,7 @@ func (c *Core) respec(job *Job) {
 // conclude lets a job go once nothing of it waits or runs.
 func (c *Core) conclude(job *Job) {
 	job.tally()
-	if job.queued() == 0 && job.shares.Len() == 0 {
+	if job.spent() && job.shares.Len() == 0 {
 		if job.EndedAt == 0 {
 			job.EndedAt = c.now
 		}

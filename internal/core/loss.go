@@ -12,6 +12,9 @@ import (
 // maxLosses is how many lost attempts a task may have. More suggest that it is what kills its nodes.
 const maxLosses = 5
 
+// maxCrashes is the same for a call that was alone in its worker when that died. The first time may be chance.
+const maxCrashes = 3
+
 // loseShare ends a share of which nothing more will be heard. If its node may yet return with it,
 // adoptable is set.
 func (c *Core) loseShare(share *Share, why string, adoptable bool) {
@@ -21,18 +24,29 @@ func (c *Core) loseShare(share *Share, why string, adoptable bool) {
 	share.Batches = nil
 	c.unlink(share)
 	for _, batch := range batches {
-		again := Waiting{Span: batch.Span}
-		again.Alone = true
-		lost := &api.Attempt{Outcome: api.Outcome_OUTCOME_LOST, Error: why, StartedAt: batch.StartedAt}
+		var origin *Origin
 		if adoptable {
-			again.Origin = &Origin{Node: share.Node, Share: share.ID, Needs: share.Needs, Revision: share.Revision, Batch: batch}
+			origin = &Origin{Node: share.Node, Share: share.ID, Needs: share.Needs, Revision: share.Revision, Calls: share.Calls, InitTime: share.InitTime, Batch: batch}
 		}
-		switch {
-		case batch.StartedAt != 0 || lone && !batch.Cancelled:
-			c.loseAttempt(share, batch, again, lost, lone)
-		case !batch.Cancelled:
+		c.loseBatch(share, batch, origin, why, lone)
+	}
+}
+
+// loseBatch deals with tasks that may or may not have run. lone is set if there is only one that can have.
+func (c *Core) loseBatch(share *Share, batch Batch, origin *Origin, why string, lone bool) {
+	again := Waiting{Span: batch.Span, Origin: origin}
+	again.Alone = true
+	// Tasks that must not run twice are handed out only as they can start, so each of them may have.
+	mayHaveRun := !batch.Cancelled && (lone || share.job.Spec.GetNoRerun())
+	if batch.StartedAt == 0 && !mayHaveRun {
+		if !batch.Cancelled {
 			c.enqueue(share.job, again)
 		}
+		return
+	}
+	for position := batch.First; position < batch.End(); position++ {
+		again.First, again.Count = position, 1
+		c.loseAttempt(share, batch, again, &api.Attempt{Outcome: api.Outcome_OUTCOME_LOST, Error: why, StartedAt: batch.StartedAt}, lone)
 	}
 }
 
@@ -53,6 +67,8 @@ func (c *Core) loseAttempt(share *Share, task Batch, again Waiting, attempt *api
 		state = api.State_STATE_CANCELLED
 	case share.job.Spec.GetNoRerun():
 		attempt.Error += ", and the job has --no-rerun"
+	case losses >= maxCrashes && attempt.GetOutcome() == api.Outcome_OUTCOME_CRASHED:
+		attempt.Error = fmt.Sprintf("%s, as in %d attempts before", attempt.GetError(), losses-1)
 	case losses >= maxLosses:
 		attempt.Error = fmt.Sprintf("lost %d times, on %s; the last time, %s", losses, strings.Join(again.LostOn, ", "), attempt.GetError())
 	default:
@@ -68,8 +84,7 @@ func (c *Core) adopt(node *Node, holding *api.Holding) *Share {
 	if job == nil {
 		return nil
 	}
-	limit := job.Spec.GetMaxRunning()
-	room := limit == 0 || int64(job.shares.Len()) < limit
+	room := int64(job.shares.Len()) < job.maxShares()
 	var batches []Batch
 	var from *Origin
 	for _, waiting := range job.waitingFrom(holding.GetShare()) {
@@ -92,7 +107,7 @@ func (c *Core) adopt(node *Node, holding *api.Holding) *Share {
 		return nil
 	}
 	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.First, b.First)) })
-	share := &Share{ID: holding.GetShare(), JobID: job.ID, Node: node.Name, Needs: from.Needs, Revision: from.Revision, Batches: batches}
+	share := &Share{ID: holding.GetShare(), JobID: job.ID, Node: node.Name, Needs: from.Needs, Revision: from.Revision, Calls: from.Calls, InitTime: from.InitTime, Batches: batches}
 	c.link(share)
 	c.touchShare(share)
 	return share

@@ -44,7 +44,7 @@ type Node struct {
 // empty is the node as the policy would see it if it held nothing.
 func (n *Node) empty() *sched.Node {
 	capacity := resources(n.Machine.GetCapacity())
-	return &sched.Node{Name: n.Name, Labels: n.Machine.GetLabels(), Capacity: capacity, Free: capacity}
+	return &sched.Node{Name: n.Name, Labels: n.Machine.GetLabels(), Platform: n.Machine.GetOs() + "/" + n.Machine.GetArch(), Capacity: capacity, Free: capacity}
 }
 
 // offer is the node as the policy sees it.

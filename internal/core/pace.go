@@ -19,16 +19,18 @@ type pace struct {
 	// taskTime is a moving average, or zero if unknown.
 	taskTime int64
 	size     int64
-	// setupTime is what the share's first task took, if the job has a set-up line.
+	// setupTime is what the share's worker took to initialise or, with a set-up line, what its first task took.
 	setupTime int64
 }
 
-func (p *pace) observe(runTime int64) {
-	runTime = max(runTime, 1)
-	if p.taskTime == 0 {
-		p.taskTime = runTime
+func (p *pace) observe(runTime int64) { p.taskTime = average(p.taskTime, runTime) }
+
+// average moves a mean, which is zero if unknown, a quarter of the way to a new time.
+func average(mean, latest int64) int64 {
+	if mean == 0 {
+		mean = latest
 	}
-	p.taskTime = max(p.taskTime+(runTime-p.taskTime)/4, 1)
+	return max(mean+(latest-mean)/4, 1)
 }
 
 // forget starts again from single tasks.

@@ -58,6 +58,9 @@ func (c *Core) attach(node *Node, hello *api.Hello) error {
 	node.attached, node.instance, node.leaving = true, hello.GetInstance(), false
 	node.mail = nil // it was meant for the last stream
 	c.touchNode(node)
+	for _, share := range node.shares.Values() {
+		c.staleJob(share.job) // its idle workers can be fed again
+	}
 	return nil
 }
 

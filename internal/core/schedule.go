@@ -1,7 +1,7 @@
 package core
 
 import (
-	"slices"
+	"math"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/sched"
@@ -17,39 +17,68 @@ func (c *Core) schedule() {
 	if len(c.pending.staleJobs)+len(c.pending.staleNodes) == 0 {
 		return
 	}
+	c.rouseIdle()
 	c.refreshView()
-	dry := map[sched.Grant][]*Share{}
+	c.plan(c.refill())
+	if c.tendIdle() {
+		c.plan(nil)
+	}
+}
+
+// refill feeds the hungry shares, and takes those that have run dry out of the ledger.
+func (c *Core) refill() (dry []*Share) {
 	for _, share := range c.pending.hungry {
 		share.hungry = false
 		if share.Gone || share.Stopping {
 			continue
 		}
-		if c.keeps(share) {
+		job := share.job
+		keeps := c.keeps(share)
+		if keeps && (job.workers == nil || share.Calls > 0) {
 			c.feed(share)
 		}
-		if len(share.Batches) == 0 {
+		switch {
+		case len(share.Batches) > 0:
+		case job.workers != nil && c.current(share) && (keeps || job.ready() == 0 || share.Calls == 0):
+			c.idle.Set(share.ID, share)
+		default:
+			if job.workers != nil && c.current(share) {
+				job.workers.dry++
+			}
 			c.unlink(share)
-			key := sched.Grant{Job: share.JobID, Node: share.Node}
-			dry[key] = append(dry[key], share)
+			dry = append(dry, share)
 		}
 	}
-	c.refreshView()
+	return dry
+}
 
-	// A dry share that is granted again goes on as it was, which saves its set-up.
+// plan grants what is free, with the resources of dry shares. A dry share that is granted again goes on as
+// it was, which saves its set-up.
+func (c *Core) plan(dry []*Share) {
+	c.refreshView()
+	reusable := map[sched.Grant][]*Share{}
+	for _, share := range dry {
+		if key := (sched.Grant{Job: share.JobID, Node: share.Node}); share.Revision == share.job.Revision {
+			reusable[key] = append(reusable[key], share)
+		}
+	}
 	var fresh []sched.Grant
 	for _, grant := range sched.Plan(c.view, c.now) {
-		if shares := dry[grant]; len(shares) > 0 && shares[0].Revision == shares[0].job.Revision {
-			dry[grant] = shares[1:]
+		if shares := reusable[grant]; len(shares) > 0 {
+			reusable[grant] = shares[1:]
 			c.grant(shares[0])
 		} else {
 			fresh = append(fresh, grant)
 		}
 	}
 	// Releases go before opens, so that the node can reuse their runners.
-	for _, share := range c.pending.hungry {
-		if share.Gone && slices.Contains(dry[sched.Grant{Job: share.JobID, Node: share.Node}], share) {
-			share.node.released = c.nextNumber()
-			c.order(share.node, nil, &api.Order{Share: share.ID, Kind: &api.Order_Release{Release: true}})
+	for _, share := range dry {
+		if share.job.workers != nil {
+			share.job.workers.dry = 0
+			c.staleJob(share.job)
+		}
+		if share.Gone {
+			c.orderRelease(share)
 		}
 	}
 	for _, grant := range fresh {
@@ -62,13 +91,34 @@ func (c *Core) schedule() {
 	c.refreshView()
 }
 
+func (c *Core) orderRelease(share *Share) {
+	share.node.released = c.nextNumber()
+	c.order(share.node, nil, &api.Order{Share: share.ID, Kind: &api.Order_Release{Release: true}})
+}
+
+// current says whether a share is still of use to its job as that now is.
+func (c *Core) current(share *Share) bool {
+	job, node := share.job, share.node
+	return node.shown != nil && share.Revision == job.Revision && !job.shape.Refuse(node.shown).Lasting() &&
+		int64(job.shares.Len()) <= job.maxShares()
+}
+
+// maxShares is what --max-running allows.
+func (j *Job) maxShares() int64 {
+	limit := j.Spec.GetMaxRunning()
+	switch {
+	case limit == 0:
+		return math.MaxInt64
+	case j.workers != nil:
+		return max(limit/j.workers.calls, 1)
+	}
+	return limit
+}
+
 // keeps says whether a share may be given more tasks without asking the policy for it again.
 func (c *Core) keeps(share *Share) bool {
 	job, node := share.job, share.node
-	if node.shown == nil || share.Revision != job.Revision || job.shape.Refuse(node.shown).Lasting() {
-		return false
-	}
-	if limit := job.Spec.GetMaxRunning(); limit > 0 && int64(job.shares.Len()) > limit {
+	if !c.current(share) {
 		return false
 	}
 	turnOver := c.now-share.turnStart >= sched.Turn+setupsPerTurn*share.pace.setupTime
@@ -84,7 +134,11 @@ func (c *Core) grant(share *Share) {
 	if job.StartedAt == 0 {
 		job.StartedAt = c.now
 	}
-	c.handOut(share, 1, true)
+	// A worker gets none until it is ready, so that none waits for it while another is idle.
+	if job.workers == nil || share.Calls > 0 {
+		c.handOut(share, 1, true)
+	}
+	c.touchShare(share)
 }
 
 // feed tops a share up to what its pace calls for.
@@ -97,11 +151,21 @@ func (c *Core) feed(share *Share) {
 	// Near the end of a job batches shrink, so that its shares finish together.
 	shares := int64(job.shares.Len())
 	size = max(min(size, job.ready()/(2*shares)), 1)
-	for share.held <= size*(batches-1) {
-		if len(share.Batches) > 0 && (share.Batches[0].Alone || job.ready() < shares) {
+	// With few tasks left, one that is queued behind another would more likely wait than gain.
+	few := shares
+	if job.workers != nil {
+		few *= 8
+	}
+	for share.held < share.Slots()+size*(batches-1) {
+		free, want := share.Slots()-share.held, size
+		if len(share.Batches) > 0 && (share.Batches[0].Alone || free <= 0 && job.ready() < few) {
 			return
 		}
-		if !c.handOut(share, size, false) {
+		if free > 1 {
+			want = max(size, min(free, job.ready()/shares))
+		}
+		// A warm worker is worth more than a retry's wish for another node.
+		if !c.handOut(share, want, job.workers != nil && len(share.Batches) == 0) {
 			return
 		}
 	}
@@ -112,6 +176,10 @@ func (c *Core) handOut(share *Share, size int64, insist bool) bool {
 	span, ok := c.take(share, size, insist)
 	if !ok {
 		return false
+	}
+	if w := share.job.workers; w != nil && len(share.Batches) == 0 {
+		c.idle.Delete(share.ID)
+		share.progress, w.progress = c.now, c.now
 	}
 	batch := Batch{ID: c.nextNumber(), Span: span}
 	share.Batches = append(share.Batches, batch)
@@ -127,9 +195,10 @@ func (c *Core) claim(job *Job) *sched.Job {
 		ID: job.ID, Shape: job.shape, Priority: job.Spec.GetPriority(),
 		Shares: int64(job.shares.Len()), Wants: job.ready(), Turn: job.turn,
 	}
-	if limit := job.Spec.GetMaxRunning(); limit > 0 {
-		claim.Wants = min(claim.Wants, limit-claim.Shares)
+	if job.workers != nil {
+		claim.Wants = c.workersWanted(job)
 	}
+	claim.Wants = min(claim.Wants, job.maxShares()-claim.Shares)
 	if _, next, ok := job.waiting().due.Min(); ok {
 		claim.Avoid = next.Avoid
 	}
@@ -155,6 +224,9 @@ func (c *Core) refreshView() {
 
 func (c *Core) showJob(job *Job) {
 	claim := c.claim(job)
+	if job.workers != nil && job.workers.ready > 0 && claim.Wants <= 0 && job.ready() > 0 {
+		c.review(job, c.now+max(job.workers.initTime/2, minReview))
+	}
 	if claim.Wants <= 0 {
 		claim = nil
 	}

@@ -155,7 +155,7 @@ func (s *script) control(command, input string, args map[string]string) error {
 	case command == "rm":
 		s.core.Remove(job)
 	case args["task"] != "":
-		s.core.CancelTask(job, s.number(args["task"])-1)
+		s.core.CancelTasks(job, s.number(args["task"])-1, s.number(args["task"]))
 	default:
 		s.core.Cancel(job)
 	}

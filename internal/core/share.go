@@ -16,6 +16,10 @@ type Share struct {
 	Needs sched.Resources
 	// Revision is that of the spec with which it was opened. Once that is outdated it gets no more tasks.
 	Revision int64
+	// Calls is how many its worker takes at a time, or 0 while it has none that is ready. InitTime is how
+	// long the last took to become so.
+	Calls    int32
+	InitTime int64
 	// Batches holds the tasks that have no result yet, in the order in which they will run.
 	Batches []Batch
 	// A Stopping share keeps its resources until its node confirms that its processes are gone.
@@ -27,9 +31,9 @@ type Share struct {
 
 	job  *Job
 	node *Node
-	// held is what the share adds to its job's held.
-	held int64
-	pace pace
+	// held, busy and ready are what the share adds to its job's counts.
+	held, busy, ready int64
+	pace              pace
 	// turnStart is when the share was last granted, and progress when it last moved on to another task.
 	turnStart, progress int64
 
@@ -50,15 +54,8 @@ type Batch struct {
 
 func (b *Batch) slice() *api.Slice { return &api.Slice{Batch: b.ID, First: b.First, Count: b.Count} }
 
-// Running returns the position of the task that counts as running: the first that is not cancelled.
-func (s *Share) Running() (position int64, ok bool) {
-	for i := range s.Batches {
-		if !s.Batches[i].Cancelled {
-			return s.Batches[i].First, true
-		}
-	}
-	return 0, false
-}
+// Slots is how many tasks the share runs at a time. Its first so many that are not cancelled count as running.
+func (s *Share) Slots() int64 { return max(int64(s.Calls), 1) }
 
 // recount updates what the share adds to its job's counts.
 func (s *Share) recount() {
@@ -68,9 +65,16 @@ func (s *Share) recount() {
 			held += s.Batches[i].Count
 		}
 	}
+	busy, ready := min(held, s.Slots()), min(int64(s.Calls), 1)
+	if s.Gone || s.Stopping {
+		ready = 0
+	}
 	s.job.held += held - s.held
-	s.job.busy += min(held, 1) - min(s.held, 1)
-	s.held = held
+	s.job.busy += busy - s.busy
+	if w := s.job.workers; w != nil {
+		w.ready += ready - s.ready
+	}
+	s.held, s.busy, s.ready = held, busy, ready
 }
 
 // isolate splits off the first part of the share's batches that lies within tasks, and returns its
@@ -112,6 +116,9 @@ func (c *Core) link(share *Share) {
 		// hand-out, which is what counts, by a moment.
 		share.progress = cmp.Or(share.Batches[0].StartedAt, c.now) - sched.Turn
 	}
+	if share.job.workers != nil {
+		c.linkWorker(share)
+	}
 	c.shares[share.ID] = share
 	share.job.shares.Set(share.ID, share)
 	share.node.shares.Set(share.ID, share)
@@ -121,6 +128,7 @@ func (c *Core) link(share *Share) {
 // unlink takes a share, which must hold no tasks, out of the ledger.
 func (c *Core) unlink(share *Share) {
 	delete(c.shares, share.ID)
+	c.idle.Delete(share.ID)
 	share.job.shares.Delete(share.ID)
 	share.node.shares.Delete(share.ID)
 	share.node.granted = share.node.granted.Minus(share.Needs)
@@ -131,9 +139,10 @@ func (c *Core) unlink(share *Share) {
 
 // stopShare cancels a share's tasks and has its node end it.
 func (c *Core) stopShare(share *Share) {
-	if share.Stopping || len(share.Batches) == 0 {
-		return // an empty share is released by the next Settle
+	if share.Stopping || len(share.Batches) == 0 && share.job.workers == nil {
+		return // a share with no process is released by the next Settle
 	}
+	c.idle.Delete(share.ID)
 	share.Stopping = true
 	for i := range share.Batches {
 		share.Batches[i].Cancelled = true

@@ -4,16 +4,21 @@ import (
 	"time"
 )
 
-// timer wakes a job, to start it or to end the back-off of some of its tasks. A timer is never
+// timer wakes a job, as to start it or to end the back-off of some of its tasks. A timer is never
 // cancelled: one that finds nothing to do is harmless.
 type timer struct {
 	at  int64
 	job int64
-	// first is the position of the waiting tasks, or startTimer.
+	// first is the position of the waiting tasks, or one of the kinds below.
 	first int64
 }
 
-const startTimer = -1
+const (
+	startTimer = -1 - iota
+	// reviewTimer is for what changes with time alone: the linger of idle workers, and whether another would pay.
+	reviewTimer
+	abandonTimer
+)
 
 // heartbeatsPerTimeout is how many heartbeats a node may miss in a row.
 const heartbeatsPerTimeout = 15
@@ -25,7 +30,14 @@ func (c *Core) Advance(now int64) {
 	c.now = now
 	for due, ok := c.timers.Min(); ok && due.at <= now; due, ok = c.timers.Min() {
 		c.timers.PopMin()
-		if job := c.jobs[due.job]; job != nil {
+		switch job := c.jobs[due.job]; {
+		case job == nil:
+		case due.first == reviewTimer:
+			job.workers.reviewAt = 0
+			c.staleJob(job)
+		case due.first == abandonTimer:
+			c.watchOpen(job)
+		default:
 			c.wake(job, due.first)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/skep/skep/api"
 )
 
-// A node is unfit for a job if it lacks the job's folder or program, or its set-up line keeps failing
-// there. That is learnt by trying and is not stored, since trying again costs next to nothing.
+// A node is unfit for a job if it lacks the job's folder or program, or its set-up line or worker keeps
+// failing there. That is learnt by trying and is not stored, since trying again costs next to nothing.
 
 // passOver keeps a job off a node, and says whether another is left to try.
 func (c *Core) passOver(job *Job, name string) bool {
@@ -38,14 +38,19 @@ func (c *Core) watchSetup(share *Share, attempt *api.Attempt) {
 		delete(job.setupFailures, share.Node)
 		return
 	}
-	if job.setupFailures == nil {
-		job.setupFailures = map[string]int{}
-	}
-	job.setupFailures[share.Node]++
 	// Until a task has used up its retries, the user has asked for more tries.
-	if job.setupFailures[share.Node] >= maxSetupFailures && job.Failed > 0 && !c.passOver(job, share.Node) && !job.halted() {
+	if job.failSetup(share.Node) && job.Failed > 0 && !c.passOver(job, share.Node) && !job.halted() {
 		c.halt(job, api.State_STATE_FAILED, fmt.Sprintf("its --setup line failed %d times in a row", maxSetupFailures))
 	}
+}
+
+// failSetup counts a failure to get ready on a node, and says whether that makes too many.
+func (j *Job) failSetup(node string) bool {
+	if j.setupFailures == nil {
+		j.setupFailures = map[string]int{}
+	}
+	j.setupFailures[node]++
+	return j.setupFailures[node] >= maxSetupFailures
 }
 
 // reconsider lets the jobs for which due is true try their unfit nodes again.

@@ -29,9 +29,6 @@ type Span struct {
 // End is the position after the span's last.
 func (s Span) End() int64 { return s.First + s.Count }
 
-// Contains says whether the span holds this position.
-func (s Span) Contains(position int64) bool { return s.First <= position && position < s.End() }
-
 // within returns the part of the span from first up to end, which may be empty.
 func (s Span) within(first, end int64) Span {
 	first, end = max(first, s.First), min(end, s.End())
@@ -53,6 +50,8 @@ type Origin struct {
 	Node     string          `json:"node"`
 	Share    int64           `json:"share"`
 	Needs    sched.Resources `json:"needs"`
+	Calls    int32           `json:"calls,omitzero"`
+	InitTime int64           `json:"init_time,omitzero"`
 	Revision int64           `json:"revision"`
 	Batch    Batch           `json:"batch"`
 }
@@ -85,8 +84,7 @@ func (j *Job) waiting() *cameBack { return cmp.Or(j.back, noneBack) }
 func (j *Job) waitingFrom(share int64) (found []Waiting) {
 	j.waiting().byOrigin.Ascend(originKey{share: share}, func(key originKey) bool {
 		if key.share == share {
-			waiting, _ := j.waitingAt(key.first)
-			found = append(found, waiting)
+			found = append(found, j.waitingWithin(key.first, key.first+1)...)
 		}
 		return key.share == share
 	})
@@ -161,17 +159,19 @@ func (j *Job) allWaiting() []Waiting {
 	return slices.Concat(j.waiting().due.Values(), j.waiting().delayed.Values())
 }
 
-// waitingAt finds the waiting tasks that include a position.
-func (j *Job) waitingAt(position int64) (found Waiting, ok bool) {
+// waitingWithin returns the waiting tasks that reach into the positions from first up to end.
+func (j *Job) waitingWithin(first, end int64) (found []Waiting) {
 	look := func(_ int64, waiting Waiting) bool {
-		if waiting.Contains(position) {
-			found, ok = waiting, true
+		if waiting.End() > first {
+			found = append(found, waiting)
 		}
-		return false
+		return waiting.First > first
 	}
-	j.waiting().due.Descend(position, look)
-	j.waiting().delayed.Descend(position, look)
-	return found, ok
+	if end > first {
+		j.waiting().due.Descend(end-1, look)
+		j.waiting().delayed.Descend(end-1, look)
+	}
+	return found
 }
 
 // avoidFor is how long a task that is due holds out for another node, while its last has other work.

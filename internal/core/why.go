@@ -36,6 +36,8 @@ func (c *Core) checkPossible(job *api.JobSpec) error {
 	case largest != nil:
 		return refuse("no node could ever run a task that needs %s: the largest that it may use, %s, has %s",
 			amount(shape.Needs), largest.Name, amount(largest.Capacity))
+	case refusals[sched.OtherPlatform] > 0:
+		return refuse("the program was built for %s, and no node that the job may use is of that platform", job.GetPlatform())
 	case refusals[sched.LacksLabel] > 0:
 		return refuse("no node that the job may use has the labels %s; `skep node list` shows them", strings.Join(spec.Labels(job.GetRequire()), " and "))
 	}
@@ -87,14 +89,20 @@ func (c *Core) Why(job *Job) []string {
 	say := func(format string, args ...any) { reasons = append(reasons, fmt.Sprintf(format, args...)) }
 	until := func(at int64) time.Duration { return time.Duration(at - c.now).Round(time.Second) }
 
-	limit := job.Spec.GetMaxRunning()
 	switch {
+	case job.Waiting+job.Running == 0:
+		say("It is open, and waiting for its client to add items.")
 	case job.Waiting == 0:
 		say("Nothing is waiting: %s running.", spec.Count(job.Running, "task"))
 	case job.early:
 		say("It starts in %s, as --at asks.", until(job.Spec.GetStartAt()))
-	case job.ready() > 0 && limit > 0 && int64(job.shares.Len()) >= limit:
-		say("It is at its limit of --max-running %d.", limit)
+	case job.workers != nil && job.workers.ready == 0 && job.shares.Len() > 0:
+		say("Its worker is initialising. More are started once one is ready; `skep logs %d --stderr` shows what it prints.", job.ID)
+	case job.ready() > 0 && int64(job.shares.Len()) >= job.maxShares():
+		say("It is at its limit of --max-running %d.", job.Spec.GetMaxRunning())
+	case job.ready() > 0 && job.workers != nil && c.workersWanted(job) <= 0:
+		say("It has %s, of which %d ready. More start as those become ready, if the remaining items would pay for them.",
+			spec.Count(int64(job.shares.Len()), "worker"), job.workers.ready)
 	case job.ready() > 0:
 		reasons = c.whyNoRoom(job)
 	case job.delayedTasks == 0:

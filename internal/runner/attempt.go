@@ -1,16 +1,11 @@
 package runner
 
 import (
-	"errors"
-	"fmt"
-	"os"
 	"slices"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/skep/skep/api"
-	"github.com/skep/skep/internal/process"
 )
 
 // attempt is the execution of one task.
@@ -23,17 +18,6 @@ type attempt struct {
 	// cause, once set, is the outcome that it gets whatever its process then does.
 	cause api.Outcome
 	why   string
-}
-
-// launch is a process to start.
-type launch struct {
-	program     string
-	arguments   []string
-	environment []string
-	// extra becomes descriptor 3.
-	extra *os.File
-	// setup is set for the set-up line, of whose output only the end is kept.
-	setup bool
 }
 
 // interrupt has an attempt ended, if there is one. The first cause stands.
@@ -80,34 +64,18 @@ func (a *attempt) failToStart(outcome api.Outcome, err error) *api.Attempt {
 
 // execute starts a process and supervises it to its end.
 func (a *attempt) execute(l launch) *api.Attempt {
-	c := &child{attempt: a, exit: -1, startedAt: time.Now()}
+	c := &child{family: family{runner: a.runner, exit: -1}, attempt: a}
 	defer c.close()
-	files := []uintptr{uintptr(a.runner.nothing)}
 	for i, stream := range api.Streams {
-		pipe, err := process.Pipe()
-		if err != nil {
+		output := &capture{stream: stream, limit: a.share.spec.GetMaxOutput(), onlyEnd: l.setup, send: c.send}
+		if err := output.open(); err != nil {
 			return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 		}
-		c.outputs[i] = &capture{child: c, stream: stream, pipe: pipe, onlyEnd: l.setup}
-		files = append(files, uintptr(pipe[1]))
+		defer output.close()
+		c.outputs[i] = output
 	}
-	if l.extra != nil {
-		files = append(files, l.extra.Fd())
-	}
-	attributes := &syscall.ProcAttr{Dir: a.share.dir, Env: l.environment, Files: files, Sys: process.Attributes(&c.exit)}
-	var err error
-	if c.pid, err = syscall.ForkExec(l.program, l.arguments, attributes); errors.Is(err, syscall.ENOEXEC) {
-		// As in a shell, a script without a #! line is taken to be for sh.
-		c.pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", l.program}, l.arguments[1:]...), attributes)
-	}
-	if err != nil {
-		c.exit = -1
-		a.share.ready = false // its folder or program may have gone
-		failure := &startError{exitCannotRun, fmt.Sprintf("cannot run %q: %v", l.arguments[0], err)}
-		if errors.Is(err, syscall.ENOENT) {
-			failure.exitCode, failure.message = exitNotFound, failure.message+"; if it is a script, check its #! line and its line ends"
-		}
-		return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, failure)
+	if err := c.start(a.share, l, c.outputs[0].pipe[1], c.outputs[1].pipe[1]); err != nil {
+		return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 	}
 	return c.supervise()
 }

@@ -1,66 +1,90 @@
 package runner
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/process"
 	"github.com/skep/skep/internal/spool"
 )
 
-// capture keeps one stream of a child's output.
+// capture keeps one stream of output.
 type capture struct {
-	child  *child
 	stream api.Stream
-	pipe   [2]int
+	limit  int64
 	// onlyEnd keeps just the last of the output, and sends none before the result.
 	onlyEnd bool
+	send    func(*api.Chunk)
 
+	pipe [2]int
 	// sent bytes went out in chunks. pending ones follow them, and cut ones are beyond the limit.
-	sent, cut int64
-	pending   []byte
-	flushedAt time.Time
+	sent, cut           int64
+	pending             []byte
+	openedAt, flushedAt time.Time
 }
 
-func (c *capture) close() {
-	if c != nil {
-		_ = syscall.Close(c.pipe[0])
-		_ = syscall.Close(c.pipe[1])
-	}
+func (c *capture) open() (err error) {
+	c.openedAt = time.Now()
+	c.pipe, err = process.Pipe()
+	return err
 }
 
-// read takes what poll has found in the pipe.
-func (c *capture) read(buffer []byte) {
+func (c *capture) close() { closePipe(c.pipe) }
+
+func closePipe(pipe [2]int) {
+	_ = syscall.Close(pipe[0])
+	_ = syscall.Close(pipe[1])
+}
+
+// read takes what poll has found in the pipe, and returns it.
+func (c *capture) read(buffer []byte) []byte {
 	n, _ := syscall.Read(c.pipe[0], buffer) // it can only be interrupted, and poll will then find it again
-	data := buffer[:max(n, 0)]
+	c.write(buffer[:max(n, 0)])
+	return buffer[:max(n, 0)]
+}
+
+// readBytes is the most that is read at once.
+const readBytes = 64 << 10
+
+func (c *capture) write(all []byte) {
 	if c.onlyEnd {
-		c.pending = append(c.pending, data...)
-		c.pending = c.pending[max(len(c.pending)-api.MaxTail, 0):]
+		c.pending = keepEnd(c.pending, all)
 		return
 	}
-	kept := min(int64(len(data)), c.child.share.spec.GetMaxOutput()-c.sent-int64(len(c.pending)))
-	c.pending, c.cut = append(c.pending, data[:kept]...), c.cut+int64(len(data))-kept
-	if len(c.pending)+len(buffer) > spool.MaxChunk {
+	for data := range slices.Chunk(all, readBytes) {
+		kept := min(int64(len(data)), c.limit-c.sent-int64(len(c.pending)))
+		c.pending, c.cut = append(c.pending, data[:kept]...), c.cut+int64(len(data))-kept
+		if len(c.pending)+readBytes > spool.MaxChunk {
+			c.flush()
+		}
+	}
+}
+
+// keepEnd appends, and keeps as much of the end as a result can carry.
+func keepEnd(end, data []byte) []byte {
+	end = append(end, data[max(len(data)-api.MaxTail, 0):]...)
+	return end[max(len(end)-api.MaxTail, 0):]
+}
+
+// act sends pending output when that is due. A line after a silence goes at once. A steady talker is
+// gathered for longer the older it is, up to half a second, since each chunk costs a commit.
+func (c *capture) act(agenda *agenda) {
+	at := c.openedAt.Add(announceAfter)
+	if !c.flushedAt.IsZero() {
+		at = c.flushedAt.Add(min(max(c.flushedAt.Sub(c.openedAt)/100, announceAfter), 500*time.Millisecond))
+	}
+	if len(c.pending) > 0 && !c.onlyEnd && agenda.due(at) {
 		c.flush()
 	}
 }
 
-// flushAt says when pending output should be sent. A line after a silence goes at once. A steady talker
-// is gathered for longer the older it is, up to half a second, since each chunk costs a commit.
-func (c *capture) flushAt() (time.Time, bool) {
-	if c.flushedAt.IsZero() {
-		return c.child.startedAt.Add(announceAfter), len(c.pending) > 0 && !c.onlyEnd
-	}
-	age := c.flushedAt.Sub(c.child.startedAt)
-	return c.flushedAt.Add(min(max(age/100, announceAfter), 500*time.Millisecond)), len(c.pending) > 0
-}
-
 func (c *capture) flush() {
-	c.child.announce()
-	chunk := &api.Chunk{Stream: c.stream, Offset: c.sent, Data: c.pending}
-	c.child.runner.emit(c.child.event(&api.Event{Kind: &api.Event_Chunk{Chunk: chunk}}))
-	c.child.runner.publish()
-	c.sent, c.pending, c.flushedAt = c.sent+int64(len(c.pending)), c.pending[:0], time.Now()
+	if len(c.pending) > 0 {
+		c.send(&api.Chunk{Stream: c.stream, Offset: c.sent, Data: c.pending})
+		c.sent, c.pending, c.flushedAt = c.sent+int64(len(c.pending)), c.pending[:0], time.Now()
+	}
 }
 
 // finish returns the stream's description, or nil if nothing was written.

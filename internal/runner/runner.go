@@ -1,11 +1,12 @@
 // Package runner is the process that supervises a share: it starts the share's tasks one after another,
-// captures their output, and ends all that they leave behind. It knows only its agent, and carries on
+// or feeds them to a worker, captures their output, and ends all that they leave behind. It knows only its agent, and carries on
 // for a while without it.
 //
 // One goroutine owns all state. While a task runs it waits in poll, and heeds instructions from there.
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
@@ -48,9 +50,11 @@ type runner struct {
 	failure error
 
 	// share is the one that was last opened, or nil once it was released.
-	share   *share
-	queue   []*batch
+	share *share
+	queue []*batch
+	// At most one of current and worker is set.
 	current *attempt
+	worker  *worker
 
 	// patience is how long tasks may live without an agent, and orphanedAt when the last one went.
 	patience   time.Duration
@@ -83,7 +87,7 @@ func Main(node string) error {
 		return fmt.Errorf("a runner is started by an agent: %w", err)
 	}
 	_ = socket.Close() // the listener has its own copy
-	r := &runner{node: node, spool: spool.NewWriter(os.NewFile(spoolFD, "spool")), buffer: make([]byte, 64<<10)}
+	r := &runner{node: node, spool: spool.NewWriter(os.NewFile(spoolFD, "spool")), buffer: make([]byte, readBytes)}
 	if r.nothing, err = syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0); err != nil {
 		return err
 	}
@@ -91,14 +95,41 @@ func Main(node string) error {
 		return err
 	}
 	for r.heed(); !r.leaving; r.heed() {
-		if len(r.queue) > 0 && !r.full() {
+		wakeAt := r.abandonAt()
+		switch warm := r.share != nil && r.share.spec.GetWorker(); {
+		case r.full():
+		case warm && time.Now().Before(r.share.restartAt):
+			if r.returnQueue(); wakeAt.IsZero() || r.share.restartAt.Before(wakeAt) {
+				wakeAt = r.share.restartAt
+			}
+		case warm:
+			r.serve(r.share)
+			continue
+		case len(r.queue) > 0:
 			r.runNext()
-		} else {
-			r.publish()
-			r.line.wait(r.abandonAt())
+			continue
 		}
+		r.publish()
+		r.line.wait(wakeAt)
 	}
 	return r.failure
+}
+
+// poll waits until one of some descriptors is ready for reading, or for what its Events say, or a message
+// has come. It returns false if it was interrupted.
+func (r *runner) poll(fds []unix.PollFd, wait time.Duration) bool {
+	var room [8]unix.PollFd
+	all := append(append(room[:0], fds...), unix.PollFd{Fd: int32(r.line.bell[0])})
+	for i := range all {
+		all[i].Events = cmp.Or(all[i].Events, unix.POLLIN)
+	}
+	if _, err := unix.Poll(all, int((wait+time.Millisecond-1)/time.Millisecond)); err != nil {
+		return false
+	}
+	if copy(fds, all); all[len(fds)].Revents != 0 {
+		_, _ = syscall.Read(r.line.bell[0], r.buffer)
+	}
+	return true
 }
 
 // heed acts on what has come in, without waiting.
@@ -160,6 +191,7 @@ func (r *runner) obey(instruction *api.Instruction) {
 			// Anything still here belongs to a hand-out that the server has given up.
 			r.returnQueue()
 			r.current.interrupt(api.Outcome_OUTCOME_STOPPED, "")
+			r.worker.dismiss(api.Outcome_OUTCOME_STOPPED, "")
 			r.share = nil
 		case *api.Order_Stop:
 			r.leave(api.Outcome_OUTCOME_STOPPED, "")
@@ -171,6 +203,7 @@ func (r *runner) abort(tasks *api.Slice) {
 	if running := r.current; running != nil && tasks.Contains(running.task.GetBatch(), running.task.GetFirst()) {
 		running.interrupt(api.Outcome_OUTCOME_STOPPED, "")
 	}
+	r.worker.abort(tasks)
 	// Returning the innocent too is simpler than cutting batches, and costs them nothing.
 	if slices.ContainsFunc(r.queue, func(b *batch) bool { return b.GetTasks().GetBatch() == tasks.GetBatch() }) {
 		r.returnQueue()
@@ -182,6 +215,7 @@ func (r *runner) leave(outcome api.Outcome, why string) {
 	r.leaving = true
 	r.returnQueue()
 	r.current.interrupt(outcome, why)
+	r.worker.dismiss(outcome, why)
 }
 
 // returnQueue gives back every task that has not started.
@@ -196,18 +230,24 @@ func (r *runner) returnQueue() {
 	}
 }
 
-// runNext runs the first task of the queue to its end.
-func (r *runner) runNext() {
-	b := r.queue[0]
+// pop takes the first task of the queue. values begins with its listed values.
+func (r *runner) pop() (b *batch, position int64, values []string) {
+	b = r.queue[0]
 	tasks := b.GetTasks()
-	a := &attempt{runner: r, share: b.share, task: &api.Slice{Batch: tasks.GetBatch(), First: tasks.GetFirst(), Count: 1}}
-	values := b.Values
+	position, values = tasks.GetFirst(), b.Values
 	b.Values = b.Values[int64(len(values))/tasks.Count:]
 	tasks.First++
 	if tasks.Count--; tasks.Count == 0 {
 		r.queue = r.queue[1:]
 	}
+	return b, position, values
+}
 
+// runNext runs the first task of the queue to its end.
+func (r *runner) runNext() {
+	b, position, values := r.pop()
+	tasks := b.GetTasks()
+	a := &attempt{runner: r, share: b.share, task: &api.Slice{Batch: tasks.GetBatch(), First: position, Count: 1}}
 	r.current = a
 	result := a.run(b.GetAttempt(), values)
 	r.current = nil
@@ -262,6 +302,8 @@ func (r *runner) publish() {
 		status.Holding = proto.CloneOf(r.share.holding)
 		if a := r.current; a != nil && a.announced && a.share == r.share {
 			status.Holding.Running = a.task
+		} else if w := r.worker; w != nil && w.share == r.share && len(w.sent) > 0 && w.sent[0].announced {
+			status.Holding.Running = w.sent[0].slice()
 		}
 	}
 	r.line.send(status)

@@ -41,6 +41,9 @@ func (a *attempt) prepare() *api.Attempt {
 	if s.invalid != nil {
 		return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, s.invalid)
 	}
+	if s.unshipped != "" {
+		return a.failToStart(api.Outcome_OUTCOME_UNFIT, errors.New(s.unshipped))
+	}
 	if err := s.checkDir(node); err != nil {
 		return a.failToStart(api.Outcome_OUTCOME_UNFIT, err)
 	}

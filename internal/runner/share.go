@@ -11,8 +11,10 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/protocol"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -32,7 +34,18 @@ type share struct {
 	setUp, ready bool
 	// program is the path of the job's program, unless that depends on the item.
 	program string
+	// shipped is the folder of its shipped files, and unshipped why there is none.
+	shipped, unshipped string
+
+	// failures counts the workers in a row that did not initialise, and restartAt is when the next may start.
+	failures  int
+	restartAt time.Time
+	// printed is how much its workers have.
+	printed int64
+	saidCut bool
 }
+
+func (s *share) timeLimit() time.Duration { return time.Duration(s.holding.GetTimeLimitNs()) }
 
 func (s *share) id() int64 { return s.holding.GetShare() }
 
@@ -46,6 +59,16 @@ func openShare(id int64, open *api.Open, node string) *share {
 		spec:    job, dir: cmp.Or(job.GetCwd(), os.Getenv("HOME"), "/"), umask: defaultUmask,
 	}
 	s.command, s.invalid = spec.NewCommand(job)
+	var own []string
+	if s.shipped, s.unshipped = open.GetShipped(), open.GetError(); s.shipped != "" {
+		own = append(own, spec.ShippedVariable+"="+s.shipped)
+		if !job.GetPreferCwd() || s.checkDir(node) != nil {
+			s.dir = s.shipped
+		}
+	}
+	if job.GetWorker() {
+		own = append(own, protocol.Variable+"=1", protocol.FilesVariable+"="+open.GetFiles())
+	}
 	if given != nil && given.Umask != nil {
 		s.umask = int(given.GetUmask())
 	}
@@ -56,7 +79,7 @@ func openShare(id int64, open *api.Open, node string) *share {
 	if scratch, ok := os.LookupEnv("TMPDIR"); ok {
 		base = append(slices.Clip(base), "TMPDIR="+scratch)
 	}
-	s.setEnvironment(slices.Concat(base, given.GetSet(), []string{
+	s.setEnvironment(slices.Concat(base, given.GetSet(), own, []string{
 		"PWD=" + s.dir,
 		"SKEP_JOB=" + strconv.FormatInt(open.GetJob(), 10),
 		"SKEP_NODE=" + node,
@@ -104,7 +127,7 @@ func (e *startError) Error() string { return e.message }
 // checkDir fails if the working folder cannot be entered.
 func (s *share) checkDir(node string) error {
 	if _, err := os.Stat(s.dir + "/."); err != nil {
-		return &startError{exitCannotRun, fmt.Sprintf("the working folder %s cannot be entered on node %s (%v); tasks need it on a shared file system, or another --cwd",
+		return &startError{exitCannotRun, fmt.Sprintf("the working folder %s cannot be entered on node %s (%v); send what tasks need with --ship, or give another --cwd",
 			s.dir, node, errors.Unwrap(err))}
 	}
 	return nil
@@ -112,6 +135,9 @@ func (s *share) checkDir(node string) error {
 
 // find looks a program up with the tasks' PATH and from their folder.
 func (s *share) find(name, node string) (string, error) {
+	if inside, ok := strings.CutPrefix(name, "$"+spec.ShippedVariable+"/"); ok && s.shipped != "" {
+		name = s.shipped + "/" + inside
+	}
 	path, err := FindProgram(name, s.getenv("PATH"), s.dir)
 	if failure, ok := errors.AsType[*startError](err); ok {
 		failure.message += " on node " + node

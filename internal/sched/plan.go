@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"slices"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -130,4 +131,9 @@ func Contested(view *View, holder *Job, node *Node, turnOver bool) bool {
 		}
 	}
 	return false
+}
+
+// Wanted says whether another job is waiting that an idle share on node is in the way of.
+func Wanted(view *View, holder int64, node *Node) bool {
+	return slices.ContainsFunc(view.heads(), func(rival *Job) bool { return rival.ID != holder && attainable(rival, node) })
 }

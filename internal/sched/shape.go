@@ -6,24 +6,24 @@ import (
 	"strconv"
 )
 
-// Shape is everything that decides where a job's shares can go.
+// Shape is everything that decides where a job's shares can go. It must not change after Seal.
 type Shape struct {
-	Needs   Resources
-	nodes   []string
-	require map[string]string
-	unfit   []string
+	Needs Resources
+	// Nodes, if any are named, are the only ones to use, and Unfit are not to be used.
+	Nodes, Unfit []string
+	Require      map[string]string
+	Platform     string
 	// key is equal for equal shapes.
 	key string
 }
 
-// NewShape describes shares with these needs that go on one of nodes, if any are named, on a node with
-// the required labels, and on none of the unfit nodes. It keeps its arguments.
-func NewShape(needs Resources, nodes []string, require map[string]string, unfit []string) *Shape {
-	key := strconv.FormatInt(needs.MilliCPUs, 10) + " " + strconv.FormatInt(needs.Memory, 10)
-	if len(nodes)+len(require)+len(unfit) > 0 {
-		key += fmt.Sprintf(" %q %q %q", nodes, require, unfit) // fmt sorts a map's keys
+// Seal makes a shape fit for use.
+func (s Shape) Seal() *Shape {
+	s.key = strconv.FormatInt(s.Needs.MilliCPUs, 10) + " " + strconv.FormatInt(s.Needs.Memory, 10)
+	if len(s.Nodes)+len(s.Require)+len(s.Unfit)+len(s.Platform) > 0 {
+		s.key += fmt.Sprintf(" %q %q %q %q", s.Nodes, s.Require, s.Unfit, s.Platform) // fmt sorts a map's keys
 	}
-	return &Shape{Needs: needs, nodes: nodes, require: require, unfit: unfit, key: key}
+	return &s
 }
 
 // Refusal is why a node cannot take a share.
@@ -34,6 +34,7 @@ const (
 	Accepted Refusal = iota
 	NotNamed
 	LacksLabel
+	OtherPlatform
 	TooFewCPUs
 	TooLittleMemory
 	Unfit
@@ -51,9 +52,10 @@ func (r Refusal) String() string {
 		Accepted:        "with room",
 		NotNamed:        "not named by --node",
 		LacksLabel:      "without a required label",
+		OtherPlatform:   "of another platform",
 		TooFewCPUs:      "with too few CPUs",
 		TooLittleMemory: "with too little memory",
-		Unfit:           "where its folder, program or set-up line failed",
+		Unfit:           "where it could not be started",
 		CPUsBusy:        "without enough free CPUs",
 		MemoryBusy:      "without enough free memory",
 	}[r]
@@ -61,20 +63,22 @@ func (r Refusal) String() string {
 
 // Refuse is the one test of whether a share of this shape can go on a node now.
 func (s *Shape) Refuse(node *Node) Refusal {
-	if len(s.nodes) > 0 && !slices.Contains(s.nodes, node.Name) {
+	if len(s.Nodes) > 0 && !slices.Contains(s.Nodes, node.Name) {
 		return NotNamed
 	}
-	for key, value := range s.require {
+	for key, value := range s.Require {
 		if has, ok := node.Labels[key]; !ok || has != value {
 			return LacksLabel
 		}
 	}
 	switch {
+	case s.Platform != "" && s.Platform != node.Platform:
+		return OtherPlatform
 	case node.Capacity.MilliCPUs < s.Needs.MilliCPUs:
 		return TooFewCPUs
 	case node.Capacity.Memory < s.Needs.Memory:
 		return TooLittleMemory
-	case slices.Contains(s.unfit, node.Name):
+	case slices.Contains(s.Unfit, node.Name):
 		return Unfit
 	case node.Free.MilliCPUs < s.Needs.MilliCPUs:
 		return CPUsBusy

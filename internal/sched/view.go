@@ -32,6 +32,7 @@ func (r Resources) Minus(o Resources) Resources {
 type Node struct {
 	Name     string
 	Labels   map[string]string
+	Platform string
 	Capacity Resources
 	Free     Resources
 	// Occupants has an entry for each share that is in the middle of a task.

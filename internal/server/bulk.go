@@ -2,11 +2,15 @@ package server
 
 import (
 	"context"
+	"errors"
+	"io"
 	"log/slog"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
 )
 
@@ -25,7 +29,14 @@ func (s *Server) pack(parts [][]byte) (extents []store.Extent, blob string, err 
 	if total <= maxInline {
 		return extents, "", nil
 	}
-	blob, err = s.blobs.Put(parts)
+	blob, err = s.blobs.Put(func(w io.Writer) error {
+		for _, part := range parts {
+			if _, err := w.Write(part); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 	for i := range extents {
 		extents[i].Blob, extents[i].Data = blob, nil
 	}
@@ -54,8 +65,10 @@ func (s *Server) discard(ctx context.Context, blob string) {
 // pageBytes is the size of a page of items. A hand-out reads a whole page, so it is small.
 const pageBytes = 16 << 10
 
-// paginate splits listed values into pages, and finds a place for them as pack does.
-func (s *Server) paginate(values []string, width int) (pages []store.Page, blob string, err error) {
+// paginate splits listed items, of which the first is at position base, into pages, and finds a place for
+// them as pack does.
+func (s *Server) paginate(items *api.Values, width int, base int64) (pages []store.Page, blob string, err error) {
+	values := items.GetValues()
 	var parts [][]byte
 	for first, end, size := 0, 0, 0; end < len(values); {
 		for _, value := range values[end : end+width] {
@@ -64,11 +77,15 @@ func (s *Server) paginate(values []string, width int) (pages []store.Page, blob 
 		if end += width; size < pageBytes && end < len(values) {
 			continue
 		}
-		part, err := proto.Marshal(&api.Values{Values: values[first:end]})
+		page := &api.Values{Values: values[first:end]}
+		if files := items.GetFiles(); len(files) > 0 {
+			page.Files = files[first:end]
+		}
+		part, err := proto.Marshal(page)
 		if err != nil {
 			return nil, "", err
 		}
-		parts, pages = append(parts, part), append(pages, store.Page{First: int64(first / width), Last: int64(end/width - 1)})
+		parts, pages = append(parts, part), append(pages, store.Page{First: base + int64(first/width), Last: base + int64(end/width-1)})
 		first, size = end, 0
 	}
 	extents, blob, err := s.pack(parts)
@@ -78,28 +95,29 @@ func (s *Server) paginate(values []string, width int) (pages []store.Page, blob 
 	return pages, blob, err
 }
 
-// itemReader reads listed values, and keeps the last page since the next read is usually from it.
+// itemReader reads listed items, and keeps the last page since the next read is usually from it.
 type itemReader struct {
 	server *Server
 	job    int64
 	first  int64
-	values []string
+	page   *api.Values
 }
 
-// read returns the values of count tasks. The caller must not change them.
-func (r *itemReader) read(ctx context.Context, job int64, width, first, count int64) ([]string, error) {
-	var values []string
+// read returns the values of count tasks, and the files that they refer to.
+func (r *itemReader) read(ctx context.Context, job int64, width, first, count int64) (values, files []string, err error) {
 	for end := first + count; first < end; {
-		if r.job != job || first < r.first || (first-r.first)*width >= int64(len(r.values)) {
+		if r.job != job || first < r.first || (first-r.first)*width >= int64(len(r.page.GetValues())) {
 			if err := r.turnTo(ctx, job, first); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 		}
-		part := r.values[(first-r.first)*width : min((end-r.first)*width, int64(len(r.values)))]
-		values = append(values, part...)
-		first += int64(len(part)) / width
+		from, to := (first-r.first)*width, min((end-r.first)*width, int64(len(r.page.GetValues())))
+		if values = append(values, r.page.GetValues()[from:to]...); len(r.page.GetFiles()) > 0 {
+			files = append(files, r.page.GetFiles()[from:to]...)
+		}
+		first += (to - from) / width
 	}
-	return values, nil
+	return values, spec.Files(files), nil
 }
 
 func (r *itemReader) turnTo(ctx context.Context, job, position int64) error {
@@ -107,12 +125,29 @@ func (r *itemReader) turnTo(ctx context.Context, job, position int64) error {
 	if err != nil {
 		return err
 	}
-	data, err := r.server.unpack(page.Extent)
-	if err != nil {
-		return err
-	}
-	var decoded api.Values
-	err = proto.Unmarshal(data, &decoded)
-	r.job, r.first, r.values = job, page.First, decoded.GetValues()
+	r.job, r.first = job, page.First
+	r.page, err = r.server.unpackValues(page.Extent)
 	return err
+}
+
+func (s *Server) unpackValues(extent store.Extent) (*api.Values, error) {
+	data, err := s.unpack(extent)
+	if err != nil {
+		return nil, err
+	}
+	values := &api.Values{}
+	return values, proto.Unmarshal(data, values)
+}
+
+// answers returns the answers to a run of calls.
+func (s *Server) answers(run store.Run) ([]string, error) {
+	all, err := s.unpackValues(run.Answers.Extent)
+	if err != nil {
+		return nil, err
+	}
+	first := run.First - run.Answers.Base
+	if first+run.Count > int64(len(all.GetValues())) {
+		return nil, connect.NewError(connect.CodeDataLoss, errors.New("a node reported fewer answers than calls"))
+	}
+	return all.GetValues()[first : first+run.Count], nil
 }

@@ -13,12 +13,30 @@ import (
 
 // withJob runs act on a job in the loop.
 func (s *Server) withJob(ctx context.Context, id int64, act func(*core.Core, *core.Job) error) error {
-	return s.loop.do(ctx, func(step *step) error {
+	return s.edit(ctx, id, nil, act)
+}
+
+// edit is withJob for something that may give the job another manifest.
+func (s *Server) edit(ctx context.Context, id int64, edit *api.Edit, act func(*core.Core, *core.Job) error) error {
+	manifest := edit.GetSpec().GetManifest()
+	return s.doWithFiles(ctx, manifest, nil, func(step *step) error {
 		job, err := step.job(id)
-		if err != nil {
-			return err
+		if err == nil {
+			err = act(step.core, job)
 		}
-		return act(step.core, job)
+		if err == nil {
+			step.useManifest(id, manifest)
+		}
+		return err
+	})
+}
+
+// ListShares describes what a job holds.
+func (s *Server) ListShares(ctx context.Context, request *api.GetJobRequest) (*api.ListSharesResponse, error) {
+	response := &api.ListSharesResponse{}
+	return response, s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error {
+		response.Shares = c.Shares(job)
+		return nil
 	})
 }
 
@@ -32,7 +50,7 @@ func (s *Server) Cancel(ctx context.Context, request *api.CancelRequest) (*api.J
 		if request.Index == nil {
 			c.Cancel(job)
 		} else {
-			c.CancelTask(job, chosen.From)
+			c.CancelTasks(job, chosen.From, chosen.From+min(max(request.GetCount(), 1), job.Total))
 		}
 		return nil
 	}); err != nil {
@@ -43,7 +61,7 @@ func (s *Server) Cancel(ctx context.Context, request *api.CancelRequest) (*api.J
 
 // Set edits a live job.
 func (s *Server) Set(ctx context.Context, request *api.SetRequest) (*api.Job, error) {
-	if err := s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error { return c.Set(job, request.GetEdit()) }); err != nil {
+	if err := s.edit(ctx, request.GetJob(), request.GetEdit(), func(c *core.Core, job *core.Job) error { return c.Set(job, request.GetEdit()) }); err != nil {
 		return nil, err
 	}
 	return s.GetJob(ctx, &api.GetJobRequest{Job: request.GetJob()})
@@ -110,5 +128,5 @@ func (s *Server) Retry(ctx context.Context, request *api.RetryRequest) (*api.Ret
 		}
 		return response, nil
 	}
-	return response, s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error { return c.Retry(job, retry) })
+	return response, s.edit(ctx, request.GetJob(), retry.Edit, func(c *core.Core, job *core.Job) error { return c.Retry(job, retry) })
 }

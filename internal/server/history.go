@@ -81,10 +81,13 @@ func (s *Server) choose(ctx context.Context, id int64, index *int64) (*choice, e
 	if err != nil {
 		return nil, err
 	}
+	tasks.Total = job.Total
 	chosen := &choice{TaskQuery: store.TaskQuery{Job: id, To: job.Total}, job: job, tasks: tasks}
 	if index != nil {
 		position, ok := tasks.Position(*index)
-		if !ok {
+		if !ok && job.Total == 0 {
+			return nil, notFound("job %d has no tasks yet", id)
+		} else if !ok {
 			return nil, notFound("job %d has no task %d; its first is %d and its last %d", id, *index, tasks.Index(0), tasks.Index(job.Total-1))
 		}
 		chosen.From, chosen.To = position, position+1
@@ -131,8 +134,10 @@ func (s *Server) ListTasks(ctx context.Context, request *api.ListTasksRequest, s
 		for _, run := range runs {
 			for position := run.First; position < run.First+run.Count && err == nil; position++ {
 				var listed []string
-				if width := int64(chosen.tasks.Width); width > 0 {
-					if listed, err = items.read(ctx, chosen.Job, width, position, 1); err != nil {
+				if chosen.job.Spec.GetOpen() {
+					listed = []string{""} // what an SDK has encoded means nothing to a reader
+				} else if width := int64(chosen.tasks.Width); width > 0 {
+					if listed, _, err = items.read(ctx, chosen.Job, width, position, 1); err != nil {
 						return jobError(chosen.Job, err)
 					}
 				}

@@ -105,10 +105,10 @@ func (s *Server) report(l *link, report *api.Report) error {
 	var chunks []*api.Chunk
 	var parts [][]byte
 	for _, event := range report.GetEvents() {
-		if chunk := event.GetChunk(); chunk != nil {
+		if chunk := event.Bulk(); chunk != nil {
 			chunks, parts = append(chunks, chunk), append(parts, chunk.GetData())
 		}
-		if result := event.GetResult(); proto.Size(result) > maxResultBytes {
+		if proto.Size(event.GetResult())+proto.Size(event.GetNotReady()) > maxResultBytes {
 			return invalid(errors.New("a result is larger than any that a runner makes"))
 		}
 	}
@@ -194,9 +194,8 @@ func (s *Server) complete(l *link, order *api.Order, job core.JobRef) (err error
 		}
 		open.Environment = l.environment
 	}
-	if batch := order.GetBatch(); batch != nil && job.List != nil {
-		width := max(int64(len(job.List.GetColumns())), 1)
-		batch.Values, err = l.items.read(l.ctx, job.ID, width, batch.GetTasks().GetFirst(), batch.GetTasks().GetCount())
+	if batch := order.GetBatch(); batch != nil && job.Width > 0 {
+		batch.Values, batch.Files, err = l.items.read(l.ctx, job.ID, int64(job.Width), batch.GetTasks().GetFirst(), batch.GetTasks().GetCount())
 	}
 	return err
 }

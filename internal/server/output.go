@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"connectrpc.com/connect"
 
@@ -24,7 +25,7 @@ func (s *Server) ReadOutput(ctx context.Context, request *api.ReadOutputRequest,
 	o := &outputReader{
 		server: s, request: request, stream: stream, choice: chosen,
 		position: max(cursor.GetPosition(), chosen.From), attempt: cursor.GetAttempt(),
-		offsets: [2]int64{cursor.GetStdout(), cursor.GetStderr()},
+		offsets: [2]int64{cursor.GetStdout(), cursor.GetStderr()}, printed: cursor.GetPrinted(),
 	}
 	if request.GetAttempt() != 0 {
 		return o.readEarlier(ctx)
@@ -36,12 +37,23 @@ func (s *Server) ReadOutput(ctx context.Context, request *api.ReadOutputRequest,
 		if err != nil {
 			return jobError(chosen.Job, err)
 		}
-		held, err := o.readRuns(ctx, page.Runs)
-		switch {
-		case err != nil:
+		if err := o.readPrinted(ctx); err != nil {
 			return err
-		case o.position >= chosen.To:
-			return o.flush(page.Job.Status())
+		}
+		held, err := o.readRuns(ctx, page.Runs)
+		if err != nil {
+			return err
+		}
+		// An open job may grow, and workers may print until they have gone.
+		whole := request.Index == nil && request.GetFollow() && page.Job.Spec.GetWorker()
+		if whole {
+			chosen.To = page.Job.Total
+		}
+		if o.position >= chosen.To {
+			if !whole || page.Job.EndedAt != 0 {
+				return o.flush(page.Job.Status())
+			}
+			held = true
 		}
 		if err := o.flush(nil); err != nil {
 			return err
@@ -61,10 +73,11 @@ type outputReader struct {
 	stream  *connect.ServerStream[api.ReadOutputResponse]
 	*choice
 
-	// position, attempt and offsets are the cursor after the pieces so far.
+	// position, attempt, offsets and printed are the cursor after the pieces so far.
 	position int64
 	attempt  int32
 	offsets  [2]int64
+	printed  int64
 	pieces   []*api.Piece
 	size     int
 }
@@ -73,7 +86,11 @@ type outputReader struct {
 func (o *outputReader) readRuns(ctx context.Context, runs []store.Run) (held bool, err error) {
 	for _, run := range runs {
 		held := run.Live && o.request.GetFollow()
-		if run.Attempt != nil && (!held || o.request.GetLive()) {
+		if run.Answers != nil {
+			if err := o.readAnswers(run); err != nil {
+				return false, err
+			}
+		} else if run.Attempt != nil && (!held || o.request.GetLive()) {
 			if err := o.readAttempt(ctx, run.Attempt, !held); err != nil {
 				return false, err
 			}
@@ -84,6 +101,65 @@ func (o *outputReader) readRuns(ctx context.Context, runs []store.Run) (held boo
 		o.position, o.attempt, o.offsets = run.First+run.Count, 0, [2]int64{}
 	}
 	return false, nil
+}
+
+// readAnswers reads calls that succeeded, whose answers are their standard output.
+func (o *outputReader) readAnswers(run store.Run) error {
+	if o.request.GetStream() == api.Stream_STREAM_STDERR {
+		return nil
+	}
+	answers, err := o.server.answers(run)
+	if err != nil {
+		return err
+	}
+	o.replace(run.Attempt)
+	data := []byte(strings.Join(answers, ""))
+	o.position, o.attempt, o.offsets = run.First+run.Count, 0, [2]int64{}
+	return o.add(&api.Piece{Index: o.tasks.Index(run.First), Stream: api.Stream_STREAM_STDOUT, Data: data})
+}
+
+// readPrinted reads what the job's workers have printed since the cursor.
+func (o *outputReader) readPrinted(ctx context.Context) error {
+	if !o.job.Spec.GetWorker() || o.request.Index != nil || o.request.GetStream() == api.Stream_STREAM_STDOUT {
+		return nil
+	}
+	for {
+		chunks, err := o.server.store.Printed(ctx, o.Job, o.printed)
+		if err != nil || len(chunks) == 0 {
+			return err
+		}
+		for _, chunk := range chunks {
+			data, err := o.server.unpack(chunk.Extent)
+			if o.printed = chunk.Stop; err == nil {
+				err = o.add(&api.Piece{Stream: api.Stream_STREAM_STDERR, Data: data})
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// add takes a piece that the cursor is already past.
+func (o *outputReader) add(piece *api.Piece) error {
+	o.pieces = append(o.pieces, piece)
+	if o.size += len(piece.GetData()); o.size >= 1<<20 {
+		return o.flush(nil)
+	}
+	return nil
+}
+
+// replace moves the cursor to an attempt of its task, and says so if some of another was sent.
+func (o *outputReader) replace(attempt *api.Attempt) {
+	if o.attempt == attempt.GetNumber() {
+		return
+	}
+	for i, stream := range api.Streams {
+		if o.offsets[i] > 0 {
+			o.pieces = append(o.pieces, &api.Piece{Index: o.tasks.Index(o.position), Stream: stream, Replaced: true})
+		}
+	}
+	o.attempt, o.offsets = attempt.GetNumber(), [2]int64{}
 }
 
 func (o *outputReader) readEarlier(ctx context.Context) error {
@@ -99,7 +175,15 @@ func (o *outputReader) readEarlier(ctx context.Context) error {
 		return notFound("task %d.%d has had %s; there is no attempt %d, or it is still running",
 			o.Job, o.tasks.Index(o.From), spec.Count(int64(len(attempts)), "attempt"), o.request.GetAttempt())
 	}
-	if err := o.readAttempt(ctx, attempts[i], true); err != nil {
+	if attempts[i].Succeeded() { // then it is the latest, and may be an answer
+		err = o.server.eachPage(ctx, o.TaskQuery, func(runs []store.Run) error {
+			_, err := o.readRuns(ctx, runs)
+			return err
+		})
+	} else {
+		err = o.readAttempt(ctx, attempts[i], true)
+	}
+	if err != nil {
 		return err
 	}
 	return o.flush(o.job.Status())
@@ -109,14 +193,7 @@ func (o *outputReader) readEarlier(ctx context.Context) error {
 // then moves on.
 func (o *outputReader) readAttempt(ctx context.Context, attempt *api.Attempt, last bool) error {
 	index := o.tasks.Index(o.position)
-	if o.attempt != attempt.GetNumber() {
-		for i, stream := range api.Streams {
-			if o.offsets[i] > 0 {
-				o.pieces = append(o.pieces, &api.Piece{Index: index, Stream: stream, Replaced: true})
-			}
-		}
-		o.attempt, o.offsets = attempt.GetNumber(), [2]int64{}
-	}
+	o.replace(attempt)
 	for i, stream := range api.Streams {
 		if wanted := o.request.GetStream(); wanted != api.Stream_STREAM_UNSPECIFIED && wanted != stream {
 			continue
@@ -145,12 +222,8 @@ func (o *outputReader) readStream(ctx context.Context, attempt *api.Attempt, str
 			return nil
 		}
 		data = data[max(int64(len(data))-(stop-*offset), 0):]
-		o.pieces = append(o.pieces, &api.Piece{Index: o.tasks.Index(o.position), Stream: stream, Data: data})
-		*offset, o.size = stop, o.size+len(data)
-		if o.size >= 1<<20 {
-			return o.flush(nil)
-		}
-		return nil
+		*offset = stop
+		return o.add(&api.Piece{Index: o.tasks.Index(o.position), Stream: stream, Data: data})
 	}
 	// An attempt that is running or was lost has no final size, and may have any number of chunks.
 	open := attempt.GetOutcome() == api.Outcome_OUTCOME_UNSPECIFIED || attempt.GetOutcome() == api.Outcome_OUTCOME_LOST
@@ -182,7 +255,7 @@ func (o *outputReader) flush(job *api.Job) error {
 	if len(o.pieces) == 0 && job == nil {
 		return nil
 	}
-	cursor := &api.Cursor{Position: o.position, Attempt: o.attempt, Stdout: o.offsets[0], Stderr: o.offsets[1]}
+	cursor := &api.Cursor{Position: o.position, Attempt: o.attempt, Stdout: o.offsets[0], Stderr: o.offsets[1], Printed: o.printed}
 	message := &api.ReadOutputResponse{Pieces: o.pieces, Cursor: cursor, Job: job}
 	o.pieces, o.size = nil, 0
 	return o.stream.Send(message)

@@ -2,24 +2,30 @@ package server
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/skep/skep/internal/store"
 )
 
-// purge deletes removed jobs in the background, after any of the given blobs that a crash left unused.
+// purge deletes removed jobs and unused files in the background, after any of the given blobs that a crash left unused.
 func (s *Server) purge(ctx context.Context, blobs []string) {
 	for _, blob := range blobs {
 		s.discard(ctx, blob)
 	}
-	for {
-		if err := s.purgeRemoved(ctx); err != nil && ctx.Err() == nil {
-			slog.Warn("cannot purge a removed job", "error", err)
+	// Files are first collected after a removal or an hour, since clients' claims did not survive the start.
+	hourly := time.NewTicker(claimLife)
+	defer hourly.Stop()
+	for err := s.purgeRemoved(ctx); ; err = errors.Join(s.purgeRemoved(ctx), s.collectFiles(ctx)) {
+		if err != nil && ctx.Err() == nil {
+			slog.Warn("cannot delete what is no longer needed", "error", err)
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.purgeable:
+		case <-hourly.C:
 		}
 	}
 }

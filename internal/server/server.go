@@ -51,6 +51,7 @@ type Server struct {
 	keyring auth.Keyring
 	loop    *loop
 	watch   watchers
+	files   fileGuard
 	// purgeable is signalled when a removed job has ended.
 	purgeable chan struct{}
 	// retrying is held from reading which tasks failed until they are committed as waiting.

@@ -12,6 +12,7 @@ import (
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/spec"
+	"github.com/skep/skep/internal/store"
 )
 
 const maxKeyBytes = 200
@@ -33,14 +34,14 @@ func (s *Server) Submit(ctx context.Context, request *api.SubmitRequest) (*api.S
 	}
 	sum := sha256.Sum256(environment)
 	job.Environment = base64.RawStdEncoding.EncodeToString(sum[:18])
-	pages, blob, err := s.paginate(request.GetValues(), command.Width)
+	pages, blob, err := s.paginate(&api.Values{Values: request.GetValues()}, command.Width, 0)
 	if err != nil {
 		return nil, fmt.Errorf("the server cannot store the items: %w", err)
 	}
 	defer s.discard(ctx, blob)
 
 	var id int64
-	err = s.loop.do(ctx, func(step *step) (err error) {
+	err = s.doWithFiles(ctx, job.Spec.GetManifest(), nil, func(step *step) (err error) {
 		if id, err = step.submittedAs(job.User, job.Key); id != 0 || err != nil {
 			return err
 		}
@@ -49,6 +50,7 @@ func (s *Server) Submit(ctx context.Context, request *api.SubmitRequest) (*api.S
 		}
 		id = job.ID
 		put(&step.submitted, [2]string{job.User, job.Key}, id)
+		step.useManifest(id, job.Spec.GetManifest())
 		put(&step.commit.Environments, job.Environment, environment)
 		if len(pages) > 0 {
 			put(&step.commit.Items, id, pages)
@@ -59,6 +61,33 @@ func (s *Server) Submit(ctx context.Context, request *api.SubmitRequest) (*api.S
 		return nil, err
 	}
 	return &api.SubmitResponse{Job: id}, nil
+}
+
+// Append adds items to an open job.
+func (s *Server) Append(ctx context.Context, request *api.AppendRequest) (*api.AppendResponse, error) {
+	largest, files, err := spec.ValidateItems(request.GetItems())
+	if err != nil {
+		return nil, invalid(err)
+	}
+	pages, blob, err := s.paginate(request.GetItems(), 1, request.GetFirst())
+	if err != nil {
+		return nil, fmt.Errorf("the server cannot store the items: %w", err)
+	}
+	defer s.discard(ctx, blob)
+	return &api.AppendResponse{}, s.doWithFiles(ctx, "", files, func(step *step) error {
+		job, err := step.job(request.GetJob())
+		if err != nil {
+			return err
+		}
+		added, err := step.core.Append(job, request.GetFirst(), int64(len(request.GetItems().GetValues())), largest, request.GetSeal())
+		if added {
+			put(&step.commit.Items, job.ID, append(step.commit.Items[job.ID], pages...))
+			for _, hash := range files {
+				step.commit.Uses = append(step.commit.Uses, store.Use{Job: job.ID, Hash: hash})
+			}
+		}
+		return err
+	})
 }
 
 func checkKey(key string) error {

@@ -53,14 +53,22 @@ func (w *watchers) wake(jobs []*core.Job) {
 	}
 }
 
-// wait returns after the next change. A job that changes all the time is looked at less often the longer
-// it is watched, down to ten times a second, which delays any news by at most a hundredth.
-func (w watcher) wait(ctx context.Context) error {
-	earliest := time.Now().Add(min(time.Since(w.began)/100, 100*time.Millisecond))
+// next returns after the next change.
+func (w watcher) next(ctx context.Context) error {
 	select {
 	case <-w.changed:
+		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+// wait is next for a reader whose look is costly. A job that changes all the time is looked at less often the
+// longer it is watched, down to ten times a second, which delays any news by at most a hundredth.
+func (w watcher) wait(ctx context.Context) error {
+	earliest := time.Now().Add(min(time.Since(w.began)/100, 100*time.Millisecond))
+	if err := w.next(ctx); err != nil {
+		return err
 	}
 	if pause := time.Until(earliest); pause > time.Millisecond {
 		time.Sleep(pause)

@@ -192,7 +192,8 @@ func (w *world) interfere(job *core.Job) {
 	case 1:
 		w.core.Remove(job)
 	case 2, 3:
-		w.core.CancelTask(job, w.random.Int64N(job.Total))
+		first := w.random.Int64N(job.Total + 1)
+		w.core.CancelTasks(job, first, first+1+w.random.Int64N(4))
 	case 4:
 		changed := &api.JobSpec{MaxRunning: w.random.Int64N(3), TimeLimitNs: w.random.Int64N(3), Needs: &api.Resources{MilliCpus: 500 << w.random.IntN(3)}}
 		_ = w.core.Set(job, &api.Edit{Spec: changed, Fields: []string{"max_running", "time_limit_ns", "needs.milli_cpus"}})

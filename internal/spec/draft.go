@@ -37,6 +37,22 @@ func (d *Draft) SetCommand(arguments []string) {
 	d.given["command"] = len(arguments) > 0
 }
 
+// Set gives an option by the name of its flag or key, as an SDK does.
+func (d *Draft) Set(name, text string) error {
+	name = strings.ReplaceAll(name, "_", "-")
+	i := slices.IndexFunc(options, func(o option) bool { return o.name == name })
+	if i < 0 {
+		return fmt.Errorf("there is no option %s; a job has %s", name, strings.Join(fileKeys()[1:], ", "))
+	}
+	if err := (flag{&options[i], d}).Set(text); err != nil {
+		return fmt.Errorf("option %s: %w", name, err)
+	}
+	return nil
+}
+
+// Spec returns the job so far, for an SDK to add what no option says.
+func (d *Draft) Spec() *api.JobSpec { return d.job }
+
 // Edit returns what the flags say, as a change to an existing job.
 func (d *Draft) Edit() *api.Edit {
 	edit := &api.Edit{Spec: d.job}

@@ -50,3 +50,6 @@ func ValidateEnvironment(environment *api.Environment) error {
 	}
 	return nil
 }
+
+// ShippedVariable names the folder of a task's shipped files. A program may be given as a path that begins with it.
+const ShippedVariable = "SKEP_SHIPPED"

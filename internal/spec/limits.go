@@ -14,8 +14,11 @@ const (
 	MaxItemBytes = 64 << 10
 	// MaxSpecBytes bounds the command and options, and separately the environment.
 	MaxSpecBytes = 1 << 20
-	MaxRetries   = 1000
-	MaxNameBytes = 200
+	// MaxShippedFiles counts the files, folders and links of a job, and MaxFileBytes bounds each.
+	MaxShippedFiles = 200_000
+	MaxFileBytes    = 100 << 30
+	MaxRetries      = 1000
+	MaxNameBytes    = 200
 	// MinMilliCPUs keeps one node from being asked for thousands of runners.
 	MinMilliCPUs = 10
 	MaxMilliCPUs = 10_000 * 1000

@@ -66,6 +66,17 @@ var options = []option{
 		name: "shell", argument: "LINE", help: "run a line of bash instead of a command",
 		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Shell, text) },
 	},
+	{
+		name: "worker", help: "run the command once in each share, and feed it the items",
+		set: func(d *Draft, text string) (err error) { d.job.Worker, err = truth(text); return err },
+	},
+	{
+		name: "ship", argument: "PATH", repeats: true, help: "send this file or folder to the nodes; tasks run in a private folder that holds it",
+		set: func(d *Draft, text string) error {
+			d.job.Ship = append(d.job.Ship, "")
+			return nonEmpty(&d.job.Ship[len(d.job.Ship)-1], text)
+		},
+	},
 
 	{
 		name: "cpus", argument: "N", field: "needs.milli_cpus", help: "CPUs for each task (default 1)",

@@ -73,7 +73,7 @@ func (t *Tasks) parse(text string) (template, error) {
 
 // placeholder returns what {name} stands for, or nil if it is just text.
 func (t *Tasks) placeholder(name string) (value, error) {
-	if !t.hasItems {
+	if !t.hasItems || t.fed {
 		return nil, nil
 	}
 	if column := findColumn(t.Columns, name); column >= 0 {

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,7 +15,7 @@ var errTooManyTasks = errors.New("a job may have at most 1,000,000,000 tasks")
 
 // Tasks maps a job's positions, which count from 0, to the indexes and items that users see.
 type Tasks struct {
-	// Total counts the tasks.
+	// Total counts the tasks. For an open job, whoever knows must set it.
 	Total int64
 	// Columns names the values of each item of a table or grid.
 	Columns []string
@@ -22,8 +23,10 @@ type Tasks struct {
 	Width int
 
 	hasItems bool
-	indexes  array
-	axes     []axis
+	// fed is set if items go to a worker, and not into the command.
+	fed     bool
+	indexes array
+	axes    []axis
 }
 
 // Item is one task's input.
@@ -37,7 +40,7 @@ type Item struct {
 
 // NewTasks reads a job's source of items.
 func NewTasks(job *api.JobSpec) (*Tasks, error) {
-	t := &Tasks{Total: 1}
+	t := &Tasks{Total: 1, Width: Width(job)}
 	sources := 0
 	if job.GetArray() != "" {
 		sources++
@@ -53,7 +56,7 @@ func NewTasks(job *api.JobSpec) (*Tasks, error) {
 	}
 	if list := job.GetList(); list != nil {
 		sources++
-		t.Total, t.Columns, t.Width = list.GetCount(), list.GetColumns(), max(len(list.GetColumns()), 1)
+		t.Total, t.Columns = list.GetCount(), list.GetColumns()
 	}
 	if len(job.GetGrid()) > 0 {
 		sources++
@@ -61,10 +64,18 @@ func NewTasks(job *api.JobSpec) (*Tasks, error) {
 			return nil, fmt.Errorf("--grid: %w", err)
 		}
 	}
+	if job.GetOpen() {
+		sources++
+		t.Total, t.indexes = 0, array{{first: 1, step: 1, count: maxNumber}}
+	}
 	switch {
 	case sources > 1:
 		return nil, errOneSource
-	case t.Total < 1:
+	case job.GetOpen() && (!job.GetWorker() || job.GetLimit() != 0):
+		return nil, errors.New("an open job needs a worker, and takes no --limit")
+	case job.GetWorker() && sources == 0:
+		return nil, errors.New("a worker needs items to be fed, as from --each-line or --array")
+	case t.Total < 1 && !job.GetOpen():
 		return nil, errors.New("there are no items, so there is nothing to run")
 	case t.Total > MaxTasks:
 		return nil, errTooManyTasks
@@ -75,7 +86,7 @@ func NewTasks(job *api.JobSpec) (*Tasks, error) {
 	if t.indexes == nil {
 		t.indexes = array{{first: 1, step: 1, count: t.Total}}
 	}
-	t.hasItems = sources > 0
+	t.hasItems, t.fed = sources > 0, job.GetWorker()
 	return t, nil
 }
 
@@ -146,4 +157,27 @@ func (t *Tasks) Item(position int64, listed []string) Item {
 		item.Text = strings.Join(pairs, " ")
 	}
 	return item
+}
+
+// AppendInput appends what a worker is sent for the item at a position: its text or, if it has several
+// values, a JSON object.
+func (t *Tasks) AppendInput(to []byte, position int64, listed []string) []byte {
+	item := t.Item(position, listed)
+	if len(item.Values) < 2 {
+		return append(to, item.Text...)
+	}
+	values := make(map[string]string, len(item.Values))
+	for i, value := range item.Values {
+		values[t.Columns[i]] = value
+	}
+	object, _ := json.Marshal(values) // strings always marshal
+	return append(to, object...)
+}
+
+// Width is how many listed values each of a job's tasks has.
+func Width(job *api.JobSpec) int {
+	if job.GetList() == nil && !job.GetOpen() {
+		return 0
+	}
+	return max(len(job.GetList().GetColumns()), 1)
 }

@@ -45,6 +45,8 @@ func Validate(job *api.JobSpec) (*Command, error) {
 		return nil, fmt.Errorf("--cpus must be from %s to %s", FormatCPUs(MinMilliCPUs), FormatCPUs(MaxMilliCPUs))
 	case job.Needs.Memory > MaxSize:
 		return nil, fmt.Errorf("--mem may be at most %s", FormatSize(MaxSize))
+	case job.Manifest != "" && !IsHash(job.Manifest):
+		return nil, errors.New("the manifest must be named by its hash")
 	case job.Retries > MaxRetries:
 		return nil, fmt.Errorf("--retries may be at most %d", MaxRetries)
 	case max(job.TimeLimitNs, job.GraceNs) > int64(MaxDuration):
@@ -107,11 +109,14 @@ func checkItem(values []string) (size int64, err error) {
 
 var errItemTooLong = errors.New("is longer than the limit of 64 KiB for one item")
 
+// ManifestField is the one field that can be edited without being an option.
+const ManifestField = "manifest"
+
 // Edit returns a copy of a job's spec with some fields changed.
 func Edit(job *api.JobSpec, edit *api.Edit) (*api.JobSpec, error) {
 	edited := proto.CloneOf(job)
 	for _, field := range edit.GetFields() {
-		if !slices.ContainsFunc(options, func(o option) bool { return o.field == field && field != "" }) {
+		if !slices.ContainsFunc(options, func(o option) bool { return o.field == field && field != "" }) && field != ManifestField {
 			return nil, fmt.Errorf("the field %q of a job cannot be changed", field)
 		}
 		copyField(edited.ProtoReflect(), edit.GetSpec().ProtoReflect(), field)
@@ -143,3 +148,36 @@ func ValidateNodeName(name string) error {
 }
 
 const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+// IsHash says whether text can name a file's contents.
+func IsHash(text string) bool { return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == "" }
+
+// ValidateItems checks items for an open job, which may be any bytes. It returns the size of the largest,
+// and the files that they refer to.
+func ValidateItems(items *api.Values) (largest int64, files []string, err error) {
+	for _, value := range items.GetValues() {
+		largest = max(largest, int64(len(value)))
+	}
+	if largest > MaxItemBytes {
+		return 0, nil, fmt.Errorf("an item %w; upload it as a file, and refer to that", errItemTooLong)
+	}
+	if n := len(items.GetFiles()); n != 0 && n != len(items.GetValues()) {
+		return 0, nil, errors.New("either no item has an entry in files, or each has")
+	}
+	files = Files(items.GetFiles())
+	if slices.ContainsFunc(files, func(hash string) bool { return !IsHash(hash) }) {
+		return 0, nil, errors.New("an item must refer to a file by its hash")
+	}
+	return largest, files, nil
+}
+
+// Files returns the distinct hashes in some entries of a Values' files.
+func Files(entries []string) (hashes []string) {
+	for i, entry := range entries {
+		if i == 0 || entry != entries[i-1] {
+			hashes = append(hashes, strings.Fields(entry)...)
+		}
+	}
+	slices.Sort(hashes)
+	return slices.Compact(hashes)
+}

@@ -25,18 +25,22 @@ type Commit struct {
 	*core.Changes
 	// Environments holds, by hash, those of the new jobs.
 	Environments map[string][]byte
-	// Items holds the pages of the new jobs, by job.
+	// Items holds new pages, by job.
 	Items map[int64][]Page
 	// Extents says where the bytes of each of the core's chunks are.
 	Extents     map[*api.Chunk]Extent
 	Credentials []auth.Credential
+	// Files were uploaded, Uses are jobs' new references to files, and Forgotten files have none.
+	Files     []File
+	Uses      []Use
+	Forgotten []string
 	// Purges are carried one step further.
 	Purges []*Purge
 }
 
 // Commit returns when everything is on disk. It does nothing if there is nothing to store.
 func (s *Store) Commit(commit *Commit) error {
-	if !commit.Durable() && len(commit.Credentials)+len(commit.Purges) == 0 {
+	if !commit.Durable() && len(commit.Credentials)+len(commit.Purges)+len(commit.Files)+len(commit.Uses)+len(commit.Forgotten) == 0 {
 		return nil
 	}
 	return s.writer.transaction("BEGIN IMMEDIATE", func(c *conn) {
@@ -70,6 +74,7 @@ func (s *Store) Commit(commit *Commit) error {
 		for _, tasks := range commit.Reopened {
 			c.exec(`UPDATE attempts SET state = ? WHERE job = ? AND position >= ? AND position < ? AND `+isFailed,
 				int64(api.State_STATE_WAITING), tasks.Job, tasks.First, tasks.First+tasks.Count)
+			c.reopenResults(tasks)
 		}
 		for _, attempt := range commit.Attempts {
 			c.exec(`INSERT INTO attempts VALUES (?, ?, ?, ?, ?)
@@ -79,6 +84,13 @@ func (s *Store) Commit(commit *Commit) error {
 		for _, chunk := range commit.Chunks {
 			c.putChunk(chunk, commit.Extents[chunk.Chunk])
 		}
+		for _, result := range commit.Results {
+			c.putResult(result, commit.Extents[result.Answers])
+		}
+		for _, printed := range commit.Printed {
+			c.putPrinted(printed, commit.Extents[printed.Chunk])
+		}
+		c.putFiles(commit)
 	})
 }
 
@@ -106,9 +118,9 @@ func (c *conn) putShare(share *core.Share) {
 		c.exec(`DELETE FROM shares WHERE job = ? AND id = ?`, share.JobID, share.ID)
 		return
 	}
-	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (job, id) DO UPDATE SET stopping = excluded.stopping, batches = excluded.batches`,
-		share.JobID, share.ID, share.Node, share.Needs.MilliCPUs, share.Needs.Memory, share.Revision, share.Stopping, c.json(share.Batches))
+	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (job, id) DO UPDATE SET calls = excluded.calls, init_time = excluded.init_time, stopping = excluded.stopping, batches = excluded.batches`,
+		share.JobID, share.ID, share.Node, share.Needs.MilliCPUs, share.Needs.Memory, share.Revision, int64(share.Calls), share.InitTime, share.Stopping, c.json(share.Batches))
 }
 
 func (c *conn) putWaiting(change core.WaitingChange) {

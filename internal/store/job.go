@@ -9,21 +9,22 @@ import (
 	"github.com/skep/skep/internal/core"
 )
 
-const jobColumns = `id, owner, request_key, environment, total, item_bytes, submitted_at,
-	next, waiting, running, succeeded, failed, halt, reason, removed,
+const jobColumns = `id, owner, request_key, environment, submitted_at,
+	total, item_bytes, sealed, results, next, waiting, running, succeeded, failed, halt, reason, removed,
 	started_at, ended_at, run_time, cpu_time, peak_memory, retry_key, revision, spec`
 
 func (c *conn) putJob(j *core.Job) {
 	changing := []any{
-		j.Next, j.Waiting, j.Running, j.Succeeded, j.Failed, int64(j.Halt), j.Reason, j.Removed,
+		j.Total, j.ItemBytes, j.Sealed, j.Results, j.Next, j.Waiting, j.Running, j.Succeeded, j.Failed, int64(j.Halt), j.Reason, j.Removed,
 		j.StartedAt, j.EndedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey, j.Revision,
 	}
 	if j.StoredRevision < 0 {
-		fixed := []any{j.ID, j.User, j.Key, j.Environment, j.Total, j.ItemBytes, j.SubmittedAt}
-		c.exec(`INSERT INTO jobs (`+jobColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		fixed := []any{j.ID, j.User, j.Key, j.Environment, j.SubmittedAt}
+		c.exec(`INSERT INTO jobs (`+jobColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 			slices.Concat(fixed, changing, []any{c.wire(j.Spec)})...)
 	} else {
-		c.exec(`UPDATE jobs SET next = ?, waiting = ?, running = ?, succeeded = ?, failed = ?, halt = ?, reason = ?, removed = ?,
+		c.exec(`UPDATE jobs SET total = ?, item_bytes = ?, sealed = ?, results = ?,
+			next = ?, waiting = ?, running = ?, succeeded = ?, failed = ?, halt = ?, reason = ?, removed = ?,
 			started_at = ?, ended_at = ?, run_time = ?, cpu_time = ?, peak_memory = ?, retry_key = ?, revision = ? WHERE id = ?`, append(changing, j.ID)...)
 		if j.StoredRevision != j.Revision {
 			c.exec(`UPDATE jobs SET spec = ? WHERE id = ?`, c.wire(j.Spec), j.ID)
@@ -38,8 +39,8 @@ func (c *conn) jobs(where string, args ...any) iter.Seq[*core.Job] {
 		var j core.Job
 		var spec []byte
 		for range c.query(`SELECT `+jobColumns+` FROM jobs `+where, args...).each(
-			&j.ID, &j.User, &j.Key, &j.Environment, &j.Total, &j.ItemBytes, &j.SubmittedAt,
-			&j.Next, &j.Waiting, &j.Running, &j.Succeeded, &j.Failed, (*int32)(&j.Halt), &j.Reason, &j.Removed,
+			&j.ID, &j.User, &j.Key, &j.Environment, &j.SubmittedAt,
+			&j.Total, &j.ItemBytes, &j.Sealed, &j.Results, &j.Next, &j.Waiting, &j.Running, &j.Succeeded, &j.Failed, (*int32)(&j.Halt), &j.Reason, &j.Removed,
 			&j.StartedAt, &j.EndedAt, &j.RunTime, &j.CPUTime, &j.PeakMemory, &j.RetryKey, &j.Revision, &spec) {
 			j.Spec, j.StoredRevision = unwire[api.JobSpec](c, spec), j.Revision
 			if !yield(new(j)) {

@@ -73,8 +73,8 @@ func (c *conn) nodes() (nodes []*core.Node) {
 func (c *conn) shares(where string, args ...any) (shares []*core.Share) {
 	var s core.Share
 	var batches []byte
-	for range c.query(`SELECT job, id, node, milli_cpus, memory, revision, stopping, batches FROM shares `+where, args...).each(
-		&s.JobID, &s.ID, &s.Node, &s.Needs.MilliCPUs, &s.Needs.Memory, &s.Revision, &s.Stopping, &batches) {
+	for range c.query(`SELECT job, id, node, milli_cpus, memory, revision, calls, init_time, stopping, batches FROM shares `+where, args...).each(
+		&s.JobID, &s.ID, &s.Node, &s.Needs.MilliCPUs, &s.Needs.Memory, &s.Revision, &s.Calls, &s.InitTime, &s.Stopping, &batches) {
 		share := new(s)
 		c.ok(json.Unmarshal(batches, &share.Batches))
 		shares = append(shares, share)

@@ -17,7 +17,14 @@ type Purge struct {
 const purgeRows = 4096
 
 func (c *conn) purge(purge *Purge) {
-	for _, table := range []struct{ name, key string }{{"attempts", "job, position, number"}, {"chunks", "rowid"}, {"items", "rowid"}} {
+	for _, table := range []struct{ name, key string }{
+		{"attempts", "job, position, number"},
+		{"chunks", "rowid"},
+		{"items", "rowid"},
+		{"results", "rowid"},
+		{"printed", "id"},
+		{"job_files", "job, hash"},
+	} {
 		if c.exec(`DELETE FROM `+table.name+` WHERE (`+table.key+`) IN (SELECT `+table.key+` FROM `+table.name+` WHERE job = ? LIMIT ?)`,
 			purge.Job, purgeRows) == purgeRows {
 			return
@@ -41,10 +48,10 @@ func (s *Store) Purgeable(ctx context.Context) (job int64, err error) {
 	return job, err
 }
 
-// BlobUsed says whether any job has bytes in a blob.
+// BlobUsed says whether any job or file has bytes in a blob.
 func (s *Store) BlobUsed(ctx context.Context, name string) (used bool, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
-		used = c.query(`SELECT 1 FROM blobs WHERE name = ? LIMIT 1`, name).first(new(int))
+		used = c.query(`SELECT 1 FROM blobs WHERE name = ? UNION ALL SELECT 1 FROM files WHERE blob = ? LIMIT 1`, name, name).first(new(int))
 	})
 	return used, err
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/skep/skep/internal/core"
 )
 
-// Run is consecutive tasks in the same state. One with an attempt is a single task.
+// Run is consecutive tasks in the same state. One with an attempt is a single task, unless it has answers.
 type Run struct {
 	First, Count int64
 	State        api.State
@@ -17,12 +17,15 @@ type Run struct {
 	Live bool
 	// Attempt is the latest, which may still be running.
 	Attempt *api.Attempt
+	Answers *Answers
 	// Share and PID are those of a running attempt.
 	Share int64
 	PID   int32
 }
 
 func (r *Run) end() int64 { return r.First + r.Count }
+
+func byFirst(a, b Run) int { return cmp.Compare(a.First, b.First) }
 
 // TaskQuery selects the tasks of a job at positions from From up to To.
 type TaskQuery struct {
@@ -60,6 +63,12 @@ func (s *Store) Tasks(ctx context.Context, query TaskQuery) (page TaskPage, err 
 			}
 			from = max(from, next)
 		}
+		if page.Job.Results > 0 && query.State != api.State_STATE_FAILED {
+			var answered []Run
+			answered, to = c.answeredRuns(query.Job, from, to)
+			live = append(live, answered...)
+			slices.SortFunc(live, byFirst)
+		}
 		ended, to := c.latestAttempts(query, from, to)
 		page.Runs, page.Next = merge(live, ended, from, to), to
 		if query.State != api.State_STATE_UNSPECIFIED {
@@ -85,17 +94,17 @@ func (c *conn) liveRuns(job *core.Job, from, to int64) ([]Run, int64) {
 		}
 	}
 	for _, share := range c.shares(`WHERE job = ?`, job.ID) {
-		running, busy := share.Running()
+		free := share.Slots()
 		for _, batch := range share.Batches {
 			rest := waits(batch.First, batch.Count)
 			if batch.Cancelled {
 				rest.State = api.State_STATE_CANCELLED
 			}
-			if batch.StartedAt != 0 || busy && batch.First == running {
-				head := Run{First: batch.First, Count: 1, State: api.State_STATE_RUNNING, Live: true, Share: share.ID, PID: batch.PID}
+			for rest.Count > 0 && (batch.StartedAt != 0 || free > 0 && !batch.Cancelled) {
+				head := Run{First: rest.First, Count: 1, State: rest.State, Live: true, Share: share.ID, PID: batch.PID}
 				head.Attempt = &api.Attempt{Number: batch.Attempts + 1, Node: share.Node, StartedAt: batch.StartedAt}
-				if !busy || batch.First != running {
-					head.State = rest.State
+				if free > 0 && !batch.Cancelled {
+					head.State, free = api.State_STATE_RUNNING, free-1
 				}
 				runs = append(runs, head)
 				rest.First, rest.Count = rest.First+1, rest.Count-1
@@ -104,7 +113,7 @@ func (c *conn) liveRuns(job *core.Job, from, to int64) ([]Run, int64) {
 		}
 	}
 	runs = slices.DeleteFunc(runs, func(r Run) bool { return r.Count == 0 || r.end() <= from || r.First >= to })
-	slices.SortFunc(runs, func(a, b Run) int { return cmp.Compare(a.First, b.First) })
+	slices.SortFunc(runs, byFirst)
 	return runs, to
 }
 
@@ -136,7 +145,8 @@ func (c *conn) latestAttempts(query TaskQuery, from, to int64) ([]Run, int64) {
 	return runs, to
 }
 
-// merge covers a range with runs. A task that is neither live nor ended was cancelled before it ran.
+// merge covers a range with runs. Those in live, which may also be answered, go before ended attempts. A
+// task that is in neither was cancelled before it ran.
 func merge(live, ended []Run, from, to int64) []Run {
 	runs := make([]Run, 0, len(ended)+1)
 	for from < to {
@@ -150,7 +160,7 @@ func merge(live, ended []Run, from, to int64) []Run {
 			end = min(to, live[0].First)
 		}
 		if len(ended) > 0 && ended[0].First == from {
-			if !run.Live {
+			if !run.Live && run.Answers == nil {
 				run = ended[0]
 			}
 			run.Attempt, end, ended = cmp.Or(run.Attempt, ended[0].Attempt), from+1, ended[1:]
@@ -170,6 +180,9 @@ func (s *Store) Attempts(ctx context.Context, job, position int64) (attempts []*
 		for range c.query(`SELECT attempt FROM attempts WHERE job = ? AND position = ? ORDER BY number`, job, position).each(&attempt) {
 			attempts = append(attempts, unwire[api.Attempt](c, attempt))
 		}
+		if runs, _ := c.answeredRuns(job, position, position+1); len(runs) > 0 && runs[0].First <= position {
+			attempts = append(attempts[:min(len(attempts), int(runs[0].Attempt.GetNumber())-1)], runs[0].Attempt)
+		}
 	})
 	return attempts, err
 }
@@ -186,12 +199,17 @@ const chunksPerPage = 64
 // Chunks returns the first few chunks of an attempt's stream that reach beyond an offset.
 func (s *Store) Chunks(ctx context.Context, job, position int64, attempt int32, stream api.Stream, offset int64) (chunks []Chunk, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
-		var chunk Chunk
-		for range c.query(`SELECT stop, size, blob, blob_start, data FROM chunks
+		chunks = c.chunks(`SELECT stop, size, blob, blob_start, data FROM chunks
 			WHERE job = ? AND position = ? AND attempt = ? AND stream = ? AND stop > ? ORDER BY stop LIMIT ?`,
-			job, position, int64(attempt), int64(stream), offset, chunksPerPage).each(&chunk.Stop, &chunk.Size, &chunk.Blob, &chunk.Start, &chunk.Data) {
-			chunks = append(chunks, chunk)
-		}
+			job, position, int64(attempt), int64(stream), offset, chunksPerPage)
 	})
 	return chunks, err
+}
+
+func (c *conn) chunks(query string, args ...any) (chunks []Chunk) {
+	var chunk Chunk
+	for range c.query(query, args...).each(&chunk.Stop, &chunk.Size, &chunk.Blob, &chunk.Start, &chunk.Data) {
+		chunks = append(chunks, chunk)
+	}
+	return chunks
 }

@@ -40,10 +40,12 @@ CREATE TABLE jobs (
     owner        TEXT    NOT NULL,
     request_key  TEXT    NOT NULL,
     environment  TEXT    NOT NULL,
-    total        BIGINT  NOT NULL,
-    item_bytes   BIGINT  NOT NULL,
     submitted_at BIGINT  NOT NULL,
 
+    total        BIGINT  NOT NULL,
+    item_bytes   BIGINT  NOT NULL,
+    sealed       BOOLEAN NOT NULL,
+    results      BIGINT  NOT NULL,
     next         BIGINT  NOT NULL,
     waiting      BIGINT  NOT NULL,
     running      BIGINT  NOT NULL,
@@ -97,14 +99,16 @@ CREATE TABLE shares (
     milli_cpus BIGINT  NOT NULL,
     memory     BIGINT  NOT NULL,
     revision   BIGINT  NOT NULL,
+    calls      INTEGER NOT NULL,
+    init_time  BIGINT  NOT NULL,
     stopping   BOOLEAN NOT NULL,
     -- A list of core.Batch, in JSON
     batches    TEXT    NOT NULL,
     PRIMARY KEY (job, id)
 ) WITHOUT ROWID;
 
--- A task that is neither waiting nor in a share has the state of its latest attempt, if that is
--- succeeded or failed. Otherwise it was cancelled. No earlier attempt has either of those states.
+-- A task that is neither waiting, in a share nor answered in results has the state of its latest attempt,
+-- if that is succeeded or failed. Otherwise it was cancelled. No earlier attempt has either of those states.
 CREATE TABLE attempts (
     job      BIGINT  NOT NULL,
     position BIGINT  NOT NULL,
@@ -130,7 +134,60 @@ CREATE TABLE chunks (
     PRIMARY KEY (job, position, attempt, stream, stop)
 );
 
--- Which jobs have bytes in which blobs. A blob with no row here can be deleted.
+-- How a worker job's tasks ended, in the order in which they did. A row whose base is not -1 holds the answers
+-- to calls that succeeded, as a skep.v1.Values whose first is for that position, and is their only record.
+CREATE TABLE results (
+    job        BIGINT  NOT NULL,
+    sequence   BIGINT  NOT NULL,
+    first      BIGINT  NOT NULL,
+    last       BIGINT  NOT NULL,
+    state      INTEGER NOT NULL,
+    -- skep.v1.Attempt
+    attempt    BLOB,
+    base       BIGINT  NOT NULL,
+    size       BIGINT  NOT NULL,
+    blob       TEXT    NOT NULL,
+    blob_start BIGINT  NOT NULL,
+    data       BLOB,
+    PRIMARY KEY (job, sequence)
+);
+CREATE INDEX results_answered ON results (job, last) WHERE base >= 0;
+CREATE INDEX results_unsuccessful ON results (job, last) WHERE state <> 4;
+
+-- What a job's workers printed, in the order of id.
+CREATE TABLE printed (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    job        BIGINT NOT NULL,
+    share      BIGINT NOT NULL,
+    stop       BIGINT NOT NULL,
+    size       BIGINT NOT NULL,
+    blob       TEXT   NOT NULL,
+    blob_start BIGINT NOT NULL,
+    data       BLOB,
+    UNIQUE (job, share, stop)
+);
+CREATE INDEX printed_by_job ON printed (job, id);
+
+-- Uploaded files, by the hash of their contents.
+CREATE TABLE files (
+    hash       TEXT   PRIMARY KEY,
+    size       BIGINT NOT NULL,
+    blob       TEXT   NOT NULL,
+    blob_start BIGINT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX files_by_blob ON files (blob);
+
+-- The files that a job refers to. Those that a manifest lists have no row of their own.
+CREATE TABLE job_files (
+    job      BIGINT  NOT NULL,
+    hash     TEXT    NOT NULL,
+    manifest BOOLEAN NOT NULL,
+    PRIMARY KEY (job, hash)
+) WITHOUT ROWID;
+CREATE INDEX job_files_manifests ON job_files (job, hash) WHERE manifest;
+CREATE INDEX job_files_by_hash ON job_files (hash);
+
+-- Which jobs have bytes in which blobs. A blob with no row here or in files can be deleted.
 CREATE TABLE blobs (
     job  BIGINT NOT NULL,
     name TEXT   NOT NULL,

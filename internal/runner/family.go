@@ -1,0 +1,179 @@
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/process"
+)
+
+// family is a process that the runner started, with all its descendants. A runner has one at a time.
+type family struct {
+	runner *runner
+	pid    int
+	// exit becomes readable when the process exits, unless it is -1.
+	exit int
+	// result gathers its exit status and what it used.
+	result api.Attempt
+
+	startedAt, exitedAt time.Time
+	ending              *process.Ending
+	signalled           bool
+	// lookAt is when the process table is next searched for what is left to end.
+	lookAt time.Time
+}
+
+// launch is a process to start.
+type launch struct {
+	program     string
+	arguments   []string
+	environment []string
+	// extra becomes descriptor 3.
+	extra *os.File
+	// setup is set for the set-up line, of whose output only the end is kept.
+	setup bool
+}
+
+// start starts the process in a share's folder. files become its descriptors from 1 on.
+func (f *family) start(s *share, l launch, files ...int) error {
+	attributes := &syscall.ProcAttr{Dir: s.dir, Env: l.environment, Files: []uintptr{uintptr(f.runner.nothing)}, Sys: process.Attributes(&f.exit)}
+	for _, file := range files {
+		attributes.Files = append(attributes.Files, uintptr(file))
+	}
+	if l.extra != nil {
+		attributes.Files = append(attributes.Files, l.extra.Fd())
+	}
+	f.startedAt = time.Now()
+	var err error
+	if f.pid, err = syscall.ForkExec(l.program, l.arguments, attributes); errors.Is(err, syscall.ENOEXEC) {
+		// As in a shell, a script without a #! line is taken to be for sh.
+		f.pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", l.program}, l.arguments[1:]...), attributes)
+	}
+	if err == nil {
+		return nil
+	}
+	f.exit = -1
+	s.ready = false // its folder or program may have gone
+	failure := &startError{exitCannotRun, fmt.Sprintf("cannot run %q: %v", l.arguments[0], err)}
+	if errors.Is(err, syscall.ENOENT) {
+		failure.exitCode, failure.message = exitNotFound, failure.message+"; if it is a script, check its #! line and its line ends"
+	}
+	return failure
+}
+
+func (f *family) close() {
+	if f.exit >= 0 {
+		_ = syscall.Close(f.exit)
+	}
+}
+
+// exitFD is what to poll for the process's exit.
+func (f *family) exitFD() int32 {
+	if f.exitedAt.IsZero() {
+		return int32(f.exit)
+	}
+	return -1
+}
+
+// agenda finds how long a loop may wait.
+type agenda struct {
+	now  time.Time
+	wait time.Duration
+}
+
+// due says whether a moment has come, and otherwise waits no longer than until then.
+func (a *agenda) due(at time.Time) bool {
+	left := at.Sub(a.now)
+	if left > 0 {
+		a.wait = min(a.wait, left)
+	}
+	return left <= 0
+}
+
+// agenda begins with what the family needs in any case.
+func (f *family) agenda(now time.Time) *agenda {
+	// Orphans are reaped only by looking, and so is the process itself where no descriptor tells.
+	a := &agenda{now: now, wait: time.Second}
+	if !f.exitedAt.IsZero() {
+		a.wait = min(max(now.Sub(f.exitedAt)/4, time.Millisecond), 100*time.Millisecond)
+	} else if f.exit < 0 {
+		a.wait = min(max(now.Sub(f.startedAt)/8, time.Millisecond), 100*time.Millisecond)
+	}
+	if at := f.runner.abandonAt(); !at.IsZero() {
+		a.due(at)
+	}
+	return a
+}
+
+// endIf starts the ending if wanted is set, or once what the process left has had a moment to finish. It
+// carries the ending on, and says whether that may yet succeed.
+func (f *family) endIf(wanted bool, grace int64, a *agenda) bool {
+	if f.ending == nil && (wanted || !f.exitedAt.IsZero() && a.due(f.exitedAt.Add(linger))) {
+		f.ending, f.lookAt = process.NewEnding(time.Duration(grace)), a.now
+	}
+	if f.ending == nil || !a.due(f.lookAt) {
+		return true
+	}
+	if !f.signal(a.now) {
+		f.runner.leave(api.Outcome_OUTCOME_LOST, "some of its processes could not be killed")
+		return false
+	}
+	a.due(f.lookAt)
+	return true
+}
+
+// reap collects the processes that have exited, and says whether that is all of them. The runner has no
+// other children, and on Linux it is the parent of every orphan, so this needs no look at the table.
+func (f *family) reap(now time.Time) bool {
+	for {
+		var status syscall.WaitStatus
+		var usage syscall.Rusage
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, &usage)
+		if errors.Is(err, syscall.ECHILD) {
+			return syscall.Kill(-f.pid, 0) != nil
+		}
+		if pid <= 0 {
+			return false
+		}
+		f.result.CpuTimeNs += usage.Utime.Nano() + usage.Stime.Nano()
+		f.result.PeakMemory = max(f.result.PeakMemory, process.PeakMemory(&usage))
+		if pid == f.pid && f.exitedAt.IsZero() {
+			f.exited(status, now)
+		}
+	}
+}
+
+func (f *family) exited(status syscall.WaitStatus, now time.Time) {
+	f.exitedAt, f.result.ExitCode = now, int32(status.ExitStatus())
+	if status.Signaled() {
+		f.result.Signal = int32(status.Signal())
+		f.result.ExitCode = 128 + f.result.Signal
+	}
+	// A process that ended before it was told to has its own outcome, whatever happens to the rest.
+	if f.ending == nil && f.result.Signal != int32(syscall.SIGTERM) {
+		f.result.Outcome = api.Outcome_OUTCOME_EXITED
+	}
+}
+
+// signal carries the ending on, and says whether it may yet succeed.
+func (f *family) signal(now time.Time) bool {
+	r, self := f.runner, os.Getpid()
+	if last := r.orphanedAt.Add(r.patience); !r.orphanedAt.IsZero() && last.Before(f.ending.KillAt) {
+		f.ending.KillAt = last
+	}
+	// While the process lives and has its grace, the helpers that it starts to clean up are left alone.
+	if f.signalled && f.exitedAt.IsZero() && now.Before(f.ending.KillAt) {
+		f.lookAt = now.Add(20 * time.Millisecond)
+		return true
+	}
+	f.signalled, f.lookAt = true, now.Add(50*time.Millisecond)
+	remaining := process.Scan().Families(func(p process.Process) bool { return p.PID != self && (p.Parent == self || p.Session == self) })
+	if f.result.Outcome == api.Outcome_OUTCOME_EXITED {
+		f.result.LeftBehind = max(f.result.LeftBehind, int32(len(remaining)))
+	}
+	return f.ending.Signal(remaining)
+}

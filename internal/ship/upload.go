@@ -1,0 +1,148 @@
+package ship
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/spec"
+)
+
+// The files of one upload share a blob, which is freed only when all of them are. So large ones go alone,
+// and small ones go together up to a size that is cheap to send again.
+const (
+	aloneBytes  = 1 << 20
+	uploadBytes = 16 << 20
+)
+
+// Submit sends a job's parcel, if it has one, and submits the job. Once that has begun it is seen through
+// whatever becomes of ctx, so that no job is left that its submitter does not know of.
+func Submit(ctx context.Context, c *client.Client, request *api.SubmitRequest, parcel *Parcel, say func(string)) (job int64, err error) {
+	request.Key = client.NewKey()
+	submit := func() error {
+		response, err := client.Call(context.WithoutCancel(ctx), c, c.Submit, request)
+		job = response.GetJob()
+		return err
+	}
+	if err = context.Cause(ctx); err == nil && parcel == nil {
+		err = submit()
+	} else if err == nil {
+		err = parcel.Send(ctx, c, request.GetSpec(), say, submit)
+	}
+	return job, err
+}
+
+// Send uploads the parcel, names it in a spec, and calls use. It tells say, if that is set, how much it sends.
+func (p *Parcel) Send(ctx context.Context, c *client.Client, job *api.JobSpec, say func(string), use func() error) error {
+	manifest, sources, err := p.seal()
+	if err != nil {
+		return err
+	}
+	job.Manifest = manifest
+	return Send(ctx, c, sources, func(bytes int64) {
+		if say == nil {
+			return
+		}
+		say(fmt.Sprintf("shipping %s, %s; sending the %s that the server lacks", spec.Count(p.files, "file"), spec.FormatSize(p.bytes), spec.FormatSize(min(bytes, p.bytes))))
+		if len(p.skipped) > 0 {
+			say(fmt.Sprintf("left out %d, such as %q, that are neither files, folders nor links that stay within; a link that is named with --ship is followed",
+				len(p.skipped), p.skipped[0]))
+		}
+	}, use)
+}
+
+// Send uploads those of the sources that the server lacks, and then calls use, which must refer to them. If
+// the server has dropped any in between, it does both again. announce, if set, is first told how many bytes
+// will be sent.
+func Send(ctx context.Context, c *client.Client, sources []Source, announce func(bytes int64), use func() error) error {
+	for tries := 1; ; tries, announce = tries+1, nil {
+		if err := uploadMissing(ctx, c, sources, announce); err != nil {
+			return err
+		}
+		if err := use(); connect.CodeOf(err) != connect.CodeAborted || tries == 3 {
+			return err
+		}
+	}
+}
+
+func uploadMissing(ctx context.Context, c *client.Client, sources []Source, announce func(int64)) error {
+	if len(sources) == 0 {
+		return nil
+	}
+	byHash, asked := map[string]Source{}, &api.Hashes{}
+	for _, source := range sources {
+		if _, repeated := byHash[source.Hash]; !repeated {
+			byHash[source.Hash], asked.Hashes = source, append(asked.Hashes, source.Hash)
+		}
+	}
+	answer, err := client.Call(ctx, c, c.FindMissing, asked)
+	if err != nil {
+		return err
+	}
+	var missing []Source
+	var total int64
+	for _, hash := range answer.GetHashes() {
+		missing, total = append(missing, byHash[hash]), total+byHash[hash].Size
+	}
+	if announce != nil {
+		announce(total)
+	}
+	slices.SortFunc(missing, func(a, b Source) int { return cmp.Compare(a.Size, b.Size) })
+	for len(missing) > 0 {
+		n, size := 1, missing[0].Size
+		for ; n < len(missing) && missing[n].Size < aloneBytes && size < uploadBytes; n++ {
+			size += missing[n].Size
+		}
+		if err := upload(ctx, c, missing[:n]); err != nil {
+			return err
+		}
+		missing = missing[n:]
+	}
+	return nil
+}
+
+func upload(ctx context.Context, c *client.Client, sources []Source) error {
+	// A failure to read must end the call, and not be taken for one of the connection.
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	_, err := client.Call(ctx, c, func(ctx context.Context, sources []Source) (*api.UploadResponse, error) {
+		stream, err := c.Upload(ctx)
+		if err != nil {
+			return nil, err
+		}
+		var sendErr error
+		sender := NewSender(func(message *api.FilePieces) error {
+			sendErr = stream.Send(message)
+			return sendErr
+		})
+		if err := sendAll(sender, sources); err != nil && sendErr == nil {
+			fail(err)
+		}
+		return stream.CloseAndReceive()
+	}, sources)
+	if connect.CodeOf(err) == connect.CodeDataLoss {
+		return fmt.Errorf("%s changed while it was being shipped; try again", map[bool]string{true: sources[0].path, false: "a file"}[len(sources) == 1])
+	}
+	return err
+}
+
+func sendAll(sender *Sender, sources []Source) error {
+	for _, source := range sources {
+		contents, err := source.open()
+		if err != nil {
+			return err
+		}
+		// A file that has grown since it was hashed, as a log does, is shipped as it was then.
+		if err := errors.Join(sender.Add(source.Hash, io.LimitReader(contents, source.Size)), contents.Close()); err != nil {
+			return err
+		}
+	}
+	return sender.Flush()
+}
