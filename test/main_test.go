@@ -12,10 +12,12 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/skep/skep"
 	"github.com/skep/skep/internal/cli"
 )
 
 func TestMain(m *testing.M) {
+	skep.Serve(initWorker)
 	testscript.Main(suite{m}, map[string]func(){"skep": func() { os.Exit(cli.Main()) }})
 }
 

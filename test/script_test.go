@@ -26,6 +26,8 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("SKEP_HOME", filepath.Join(env.WorkDir, "home"))
 			env.Setenv("GORACE", os.Getenv("GORACE"))
+			root, _ := filepath.Abs("..")
+			env.Setenv("ROOT", root)
 			env.Values["t"] = env.T()
 			env.Defer(func() {
 				homes, _ := filepath.Glob(filepath.Join(env.WorkDir, "home*"))

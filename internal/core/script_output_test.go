@@ -36,7 +36,7 @@ func (s *script) printMail(mail core.Mail) {
 		}
 		parts = append(parts, describeOrder(order, mail.Jobs[i].ID))
 	}
-	if opens > 4 {
+	if opens > 4 || len(mail.Jobs) > 6 {
 		parts = append(parts[:len(parts)-len(mail.Jobs)], fmt.Sprintf("open %d shares, in %d orders", opens, len(mail.Jobs)))
 	}
 	if len(parts) > 0 {
@@ -82,6 +82,9 @@ func (s *script) printJobs() {
 			}
 		}
 		line := fmt.Sprintf("job %d %s: %s", id, job.State().Word(), strings.Join(counts, ", "))
+		if job.Spec.GetWorker() {
+			line += fmt.Sprintf("; %d shares", len(s.core.Shares(job)))
+		}
 		if job.EndedAt != 0 {
 			line += "; ended"
 		}

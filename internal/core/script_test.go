@@ -27,6 +27,9 @@ import (
 //	cancel job=J [task=I], rm job=J, why job=J
 //	start NODE task=J.I                       the task starts, and is announced
 //	finish NODE task=J.I [exit=N] [outcome=O] [took=D]
+//	ready NODE [calls=N] [took=D], unready NODE  its initialising workers become ready, or die
+//	crash NODE task=J.I [together]            the worker dies in that call, or in that and the next
+//	append job=J count=N [first=N] [seal]     for a job that was submitted with the argument open
 //	return NODE, comply NODE, kill-runners NODE, reboot NODE
 //	cut NODE, mend NODE                       messages either way are dropped, until it says hello again
 //	hold NODE, release NODE                   orders are delayed
@@ -76,7 +79,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	switch d.Cmd {
 	case "submit":
 		err = s.submit(d.Input, args)
-	case "set", "retry", "cancel", "rm", "why":
+	case "set", "retry", "cancel", "rm", "why", "append":
 		err = s.control(d.Cmd, d.Input, args)
 	case "wait", "run":
 		s.pass(s.duration(args["for"]), d.Cmd == "run")
@@ -124,6 +127,7 @@ func (s *script) draft(input string) *spec.Draft {
 func (s *script) submit(input string, args map[string]string) error {
 	draft := s.draft(input)
 	draft.SetCommand([]string{"true"})
+	_, draft.Spec().Open = args["open"]
 	request, command, err := draft.Request(nil)
 	s.must(err)
 	job := &core.Job{Spec: request.GetSpec(), Total: command.Total}
@@ -150,6 +154,10 @@ func (s *script) control(command, input string, args map[string]string) error {
 			}
 		}
 		return s.core.Retry(job, retry)
+	case command == "append":
+		_, seal := args["seal"]
+		_, err := s.core.Append(job, s.number(cmp.Or(args["first"], fmt.Sprint(job.Total))), s.number(args["count"]), 1, seal)
+		return err
 	case command == "why":
 		fmt.Fprintln(s.out, strings.Join(s.core.Why(job), "\n"))
 	case command == "rm":
@@ -177,6 +185,17 @@ func (s *script) act(command string, n *node, args map[string]string) {
 		for _, share := range n.Shares {
 			map[string]func(*sim.Share){"return": n.Return, "kill-runners": n.End, "comply": func(share *sim.Share) { n.Comply(share, s.now) }}[command](share)
 		}
+	case "ready", "unready":
+		for _, share := range n.Shares {
+			if command == "ready" {
+				n.Initialise(share, int32(s.number(cmp.Or(args["calls"], "1"))), int64(s.duration(args["took"])))
+			} else if !share.Ready {
+				n.FailToInitialise(share)
+			}
+		}
+	case "crash":
+		_, together := args["together"]
+		n.Crash(s.running(n, args["task"]), together, s.now)
 	case "cut":
 		n.cut = true
 	case "reboot", "mend":

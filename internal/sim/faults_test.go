@@ -86,6 +86,11 @@ func (w *world) run(harsh bool) {
 		if w.random.IntN(30) == 0 {
 			submitted = w.submit(harsh)
 		}
+		if len(w.jobs) > 0 && w.random.IntN(5) == 0 {
+			if job := w.job(w.jobs[w.random.IntN(len(w.jobs))]); job != nil {
+				_, _ = w.core.Append(job, job.Total, w.random.Int64N(20), 1, w.random.IntN(8) == 0) // most are not open
+			}
+		}
 		if w.random.IntN(150) == 0 {
 			w.crash() // before the commit
 			continue
@@ -171,6 +176,9 @@ func (w *world) submit(harsh bool) int64 {
 		Needs:      &api.Resources{MilliCpus: pick(500, 1000, 1000, 2000), Memory: pick(0, 0, 3)},
 		MaxRunning: pick(0, 0, 1, 3), NoRerun: w.random.IntN(6) == 0, StartAt: pick(0, 0, 0, w.now+int64(time.Second)),
 	}}
+	if job.Spec.Worker = w.random.IntN(3) == 0; job.Spec.Worker && w.random.IntN(2) == 0 {
+		job.Spec.Open, job.Spec.Repeat = true, 0
+	}
 	if harsh {
 		job.Spec.Retries, job.Spec.MaxFailures = int32(pick(0, 1, 3)), pick(0, 0, 0, 2)
 	}

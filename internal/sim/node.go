@@ -32,7 +32,9 @@ type Node struct {
 // Share is a model of a runner.
 type Share struct {
 	*api.Holding
-	Queue []Task
+	// Worker is set if the share has one, and Ready once that has initialised.
+	Worker, Ready bool
+	Queue         []Task
 	// Current is the task that runs, and StartedAt since when.
 	Current   *Task
 	StartedAt int64
@@ -91,7 +93,7 @@ func (n *Node) Obey(orders *api.Orders) {
 	}
 	for _, order := range orders.GetOrders() {
 		if open := order.GetOpen(); open != nil {
-			n.Shares = append(n.Shares, &Share{Holding: &api.Holding{
+			n.Shares = append(n.Shares, &Share{Worker: open.GetSpec().GetWorker(), Holding: &api.Holding{
 				Share: order.GetShare(), Job: open.GetJob(), Needs: open.GetSpec().GetNeeds(), TimeLimitNs: open.GetSpec().GetTimeLimitNs(),
 			}})
 		} else if share := n.Share(order.GetShare()); share != nil {
@@ -145,6 +147,37 @@ func (n *Node) emit(share *Share, task Task, event *api.Event) {
 	n.unstored = append(n.unstored, event)
 }
 
+// Initialise has a share's worker say that it is ready, if it has yet to.
+func (n *Node) Initialise(share *Share, calls int32, took int64) bool {
+	if !share.Worker || share.Ready || share.Stopping || share.Ended {
+		return false
+	}
+	share.Ready = true
+	n.emit(share, Task{}, &api.Event{Kind: &api.Event_Ready{Ready: &api.Ready{Calls: calls, InitNs: took}}})
+	return true
+}
+
+// FailToInitialise has a share's worker die before it is ready.
+func (n *Node) FailToInitialise(share *Share) {
+	failure := &api.Attempt{Outcome: api.Outcome_OUTCOME_CRASHED, Error: "it died", Stderr: &api.Output{Tail: []byte("its last words")}}
+	n.emit(share, Task{}, &api.Event{Kind: &api.Event_NotReady{NotReady: failure}})
+}
+
+// Crash kills a share's worker. Of the current task and the next together, neither can be blamed.
+func (n *Node) Crash(share *Share, together bool, now int64) {
+	share.Ready = false
+	n.emit(share, Task{}, &api.Event{Kind: &api.Event_Ready{Ready: &api.Ready{}}})
+	if together && len(share.Queue) > 0 {
+		for _, task := range []Task{*share.Current, share.Queue[0]} {
+			n.emit(share, task, &api.Event{Kind: &api.Event_Suspect{Suspect: true}})
+		}
+		share.Current, share.Running, share.Queue = nil, nil, share.Queue[1:]
+	} else {
+		n.Finish(share, api.Outcome_OUTCOME_CRASHED, 1, now)
+	}
+	n.Return(share)
+}
+
 // Start starts a share's next task, if it is free to, and says whether it did.
 func (n *Node) Start(share *Share, now int64) bool {
 	if share.Current != nil || len(share.Queue) == 0 || share.Ended {
@@ -168,7 +201,11 @@ func (n *Node) Finish(share *Share, outcome api.Outcome, exitCode int32, now int
 	if outcome != api.Outcome_OUTCOME_EXITED {
 		result.Error = outcome.Word()
 	}
-	n.emit(share, *share.Current, &api.Event{Kind: &api.Event_Result{Result: result}})
+	event := &api.Event{Kind: &api.Event_Result{Result: result}}
+	if share.Worker && result.Succeeded() {
+		event.Kind = &api.Event_Answers{Answers: &api.Answers{Values: &api.Chunk{}, Clock: share.StartedAt, RunTimeNs: result.GetRunTimeNs()}}
+	}
+	n.emit(share, *share.Current, event)
 	share.Current, share.Running, share.Interrupted = nil, nil, false
 }
 

@@ -101,6 +101,15 @@ func (w *world) commit() []core.Mail {
 		}
 		fmt.Fprintln(&w.log, task, attempt.GetNumber(), attempt.GetNode(), attempt.State)
 	}
+	for _, result := range changes.Results {
+		for position := result.First; result.Answers != nil && position < result.First+result.Count; position++ {
+			task := taskID{result.Job, position}
+			if w.accepted[task] {
+				w.t.Fatalf("task %v was answered twice", task)
+			}
+			w.accepted[task] = true
+		}
+	}
 	for _, job := range changes.Jobs {
 		if w.random.IntN(10) == 0 || job.EndedAt != 0 {
 			w.checkStored(job)
@@ -213,6 +222,7 @@ func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) 
 	switch {
 	case share.Interrupted || share.Stopping:
 		p.Comply(share, w.now)
+	case p.Initialise(share, 1+int32(share.GetJob()%3), w.random.Int64N(int64(time.Second))):
 	case p.Start(share, w.now):
 		w.runs[taskID{share.GetJob(), share.Current.Position}]++
 	case share.Current == nil:
@@ -225,7 +235,11 @@ func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) 
 		// Most tasks claim to have been quick, so that batches grow.
 		share.StartedAt = max(share.StartedAt, w.now-w.random.Int64N(int64(5*time.Millisecond)))
 		outcome, code := ending()
-		p.Finish(share, outcome, code, w.now)
+		if share.Worker && outcome == api.Outcome_OUTCOME_SETUP_FAILED {
+			p.Crash(share, w.random.IntN(2) == 0, w.now)
+		} else {
+			p.Finish(share, outcome, code, w.now)
+		}
 	}
 }
 
@@ -234,7 +248,10 @@ func (w *world) heal() {
 	for round := 0; ; round++ {
 		busy := false
 		for _, id := range w.jobs {
-			busy = busy || w.core.Job(id) != nil
+			if job := w.core.Job(id); job != nil {
+				busy = true
+				_, _ = w.core.Append(job, job.Total, 0, 0, true) // most are not open
+			}
 		}
 		for _, p := range w.peers {
 			busy = busy || len(p.Shares) > 0
