@@ -88,7 +88,7 @@ const (
 
 // Stream is Map for inputs that may be endless. It yields a result or an error for each, in order, and takes
 // inputs only a bounded way ahead, in a goroutine of its own. Leaving the loop, or the end of ctx, cancels the
-// calls in flight. After an error that is not about one call, it ends.
+// calls in flight. It ends after the error of ctx, or of an executor that has ended.
 func (f *Function[In, Out]) Stream(ctx context.Context, e *Executor, inputs iter.Seq[In]) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
@@ -98,18 +98,19 @@ func (f *Function[In, Out]) Stream(ctx context.Context, e *Executor, inputs iter
 		defer cancel()
 		defer context.AfterFunc(ctx, func() { s.stop(context.Cause(ctx)) })()
 		go func() {
-			var err error
 			for in := range inputs {
 				next := s.reserve()
 				if next == nil {
 					break
 				}
-				var position int64
-				if position, err = f.add(ctx, e, in, func(result calls.Result) { s.fill(next, result) }); err != nil {
+				if position, err := f.add(ctx, e, in, func(result calls.Result) { s.fill(next, result) }); err != nil {
 					s.fill(next, calls.Result{Err: err})
-					break
+				} else {
+					s.place(next, position)
 				}
-				s.place(next, position)
+			}
+			if ctx.Err() != nil {
+				s.stop(context.Cause(ctx)) // an input that ended for this reason is not complete
 			}
 			s.endInput()
 		}()
@@ -188,7 +189,8 @@ func (s *stream) take() (calls.Result, bool) {
 		switch {
 		case len(s.slots) > 0 && s.slots[0].filled:
 			result := s.slots[0].result
-			s.slots[0], s.slots, s.told = nil, s.slots[1:], s.stopped != nil && errors.Is(result.Err, s.stopped)
+			s.slots[0], s.slots = nil, s.slots[1:]
+			s.told = result.Err != nil && (errors.Is(result.Err, s.stopped) || errors.Is(result.Err, s.session.Err()))
 			s.resultBytes += (len(result.Value) - s.resultBytes) / 8
 			s.ahead = min(s.ahead+1, maxAhead, max(maxAheadBytes/max(s.resultBytes, 1), 16))
 			s.changed.Broadcast()

@@ -66,9 +66,11 @@ func (c *cluster) serverPID() int {
 	return pid
 }
 
-// serverPeak is the most memory that the server has had resident, in MB.
-func (c *cluster) serverPeak() float64 {
-	_, rest, _ := strings.Cut(string(check(os.ReadFile(fmt.Sprintf("/proc/%d/status", c.serverPID())))), "VmHWM:")
+func (c *cluster) serverPeak() float64 { return peak(c.serverPID()) }
+
+// peak is the most memory that a process has had resident, in MB.
+func peak(pid int) float64 {
+	_, rest, _ := strings.Cut(string(check(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), "VmHWM:")
 	var kibibytes float64
 	check(fmt.Sscan(rest, &kibibytes))
 	return kibibytes * 1024 / 1e6

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/skep/skep"
 )
 
 // figures holds each measurement under "peer workload".
@@ -22,7 +24,13 @@ func (f figures) add(peer, workload string, value float64, unit string) {
 	fmt.Printf("%s\t%s\t%.2f\t%s\n", peer, workload, value, unit)
 }
 
+var (
+	python = flag.String("python", "python3", "a Python that has cloudpickle")
+	source = flag.String("source", ".", "the root of the repository")
+)
+
 func main() {
+	skep.Serve()
 	program := flag.String("skep", "skep", "the program to measure")
 	peers := flag.String("peers", "", "a file with the output of peers/run")
 	only := flag.String("only", "", "measure only the workloads that match this")
@@ -58,6 +66,15 @@ var targets = []target{
 	{figure: "skep commands", over: "floor commands", least: 0.65},
 	{figure: "skep one-command", over: "slurm one-command", most: 0.5},
 	{figure: "skep api-submits", over: "slurm cli-submits", least: 30},
+	{figure: "skep go-calls", over: "ray calls", least: 40},
+	{figure: "skep python-map", over: "ray calls", least: 10},
+	{figure: "skep python-submit", over: "ray calls", least: 4},
+	{figure: "skep go-one-call", over: "ray one-call", most: 1},
+	{figure: "skep python-one-call", over: "ray one-call", most: 1},
+	{figure: "skep go-busy-1ms", least: 90},
+	{figure: "skep go-busy-mixed", least: 90},
+	{figure: "skep python-busy-1ms", least: 90},
+	{figure: "skep python-busy-mixed", least: 90},
 	{figure: "skep array-10M", over: "skep array-1", most: 2},
 	{figure: "skep array-10M-memory", most: 10},
 	{figure: "skep restart-2-jobs", most: 2000},

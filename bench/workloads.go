@@ -31,6 +31,10 @@ var workloads = []struct {
 	{"api-submits", func(c *cluster, note note) {
 		note("", 64_000*1000/milliseconds(func() { c.submit(64_000, held(&api.JobSpec{}), nil) }), "jobs/s")
 	}},
+	{"go", goCalls},
+	{"python", pythonCalls},
+	{"flat", flatMemory},
+	{"ship", shipLarge},
 	{"array", submitArray},
 	{"restart-2-jobs", func(c *cluster, note note) { restart(c, note, 1) }},
 	{"restart-20k-jobs", func(c *cluster, note note) { restart(c, note, 10_000) }},

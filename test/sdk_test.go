@@ -184,6 +184,19 @@ func TestSDKStreamRidesThroughKills(t *testing.T) {
 	}
 }
 
+func TestSDKStreamCutShortSaysSo(t *testing.T) {
+	_, pool := sdkSite(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var errs []error
+	for _, err := range obey.Stream(ctx, pool, func(func(string) bool) { cancel() }) {
+		errs = append(errs, err)
+	}
+	if must(t, pool.Close()); len(errs) != 1 || !errors.Is(errs[0], context.Canceled) {
+		t.Errorf("it yielded %v", errs)
+	}
+}
+
 func TestSDKEndedJobsAreErrors(t *testing.T) {
 	s, broken := sdkSite(t, skep.With("env", "BROKEN=1"))
 	if _, err := obey.Submit(t.Context(), broken, "1").Wait(t.Context()); !strings.Contains(fmt.Sprint(err), "the model is missing") || broken.Close() == nil {

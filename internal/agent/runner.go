@@ -29,6 +29,8 @@ type runner struct {
 	holding   *api.Holding
 	idleSince time.Time
 	grace     time.Duration
+	// commands is set if its share is known to have no worker.
+	commands bool
 	// orders wait for the next flush.
 	orders []*api.Order
 	supply

@@ -200,7 +200,7 @@ func (a *agent) obey(order *api.Order) (err error) {
 			return err
 		}
 		r.holding = &api.Holding{Share: order.GetShare(), Job: open.GetJob(), Needs: open.GetSpec().GetNeeds(), TimeLimitNs: open.GetSpec().GetTimeLimitNs()}
-		r.grace = time.Duration(open.GetSpec().GetGraceNs())
+		r.grace, r.commands = time.Duration(open.GetSpec().GetGraceNs()), !open.GetSpec().GetWorker()
 		a.byShare[order.GetShare()] = r
 	}
 	if r == nil {

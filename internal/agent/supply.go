@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -8,10 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/home"
+	"github.com/skep/skep/internal/spec"
 )
 
 // supply is the state of getting a share's files.
@@ -110,7 +113,12 @@ func (a *agent) endSupply(r *runner) {
 	}
 	r.unpins, r.refused = nil, nil
 	if dir := a.shippedDir(r.holding.GetShare()); home.Exists(dir) {
-		go removeAll(dir)
+		// A worker that was released may use its folder until its grace is over.
+		var delay time.Duration
+		if !r.gone && !r.commands {
+			delay = cmp.Or(r.grace, spec.DefaultGrace) + 2*time.Second
+		}
+		time.AfterFunc(delay, func() { removeAll(dir) })
 	}
 }
 

@@ -140,7 +140,10 @@ func InOrder(ctx context.Context, c *client.Client, job *api.Job, yield func(Res
 			case next.Position == position:
 				result, known = next, true
 			case next.Position > position:
-				early[next.Position] = next
+				// The first stands, as it did for the caller who cancelled a call that then succeeded.
+				if _, repeated := early[next.Position]; !repeated {
+					early[next.Position] = next
+				}
 			}
 		}
 		if delete(early, position); !yield(result) {

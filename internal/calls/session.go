@@ -37,6 +37,8 @@ type Session struct {
 	client *client.Client
 	// wake is signalled when there is something to send.
 	wake chan struct{}
+	// appended is signalled with the outcome of a request that adds calls or seals the job.
+	appended chan error
 	// done is closed once every call has had its result, and no more can be added.
 	done chan struct{}
 	fail context.CancelCauseFunc
@@ -83,7 +85,7 @@ func Open(ctx context.Context, c *client.Client, request *api.SubmitRequest, par
 		return nil, err
 	}
 	s := &Session{
-		Job: job, client: c, wake: make(chan struct{}, 1), done: make(chan struct{}), room: make(chan struct{}),
+		Job: job, client: c, wake: make(chan struct{}, 1), appended: make(chan error, 1), done: make(chan struct{}), room: make(chan struct{}),
 		pending: map[int64]func(Result){}, unsent: unsent{items: &api.Values{}},
 	}
 	ctx, s.fail = context.WithCancelCause(ctx)
@@ -224,6 +226,13 @@ func (s *Session) send(ctx context.Context) {
 				return err
 			})
 			first, sealed = first+int64(len(next.items.Values)), sealed || seal
+			if err != nil || len(next.items.Values) > 0 || seal {
+				select {
+				case <-s.appended:
+				default:
+				}
+				s.appended <- err
+			}
 		}
 		for _, tasks := range next.cancels {
 			if err == nil {
@@ -231,7 +240,7 @@ func (s *Session) send(ctx context.Context) {
 			}
 		}
 		if connect.CodeOf(err) == connect.CodeFailedPrecondition {
-			return // the job has ended, and its results will say why
+			return // the job takes no more, and follow says why once it has ended
 		} else if err != nil {
 			s.fail(err)
 			return
@@ -254,7 +263,10 @@ func (s *Session) follow(ctx context.Context, flush func()) {
 		// The server took this client for gone, and goes on when it gets another call.
 		select {
 		case <-ctx.Done():
-		case <-time.After(100 * time.Millisecond):
+		case err = <-s.appended:
+		}
+		if err != nil {
+			break
 		}
 	}
 	if ctx.Err() != nil {
@@ -305,6 +317,16 @@ func (s *Session) Close() {
 
 // Abort cancels the job, and ends the session for this cause.
 func (s *Session) Abort(cause error) { s.fail(cause) }
+
+// Err is why no more calls can be added, or nil.
+func (s *Session) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		return nil
+	}
+	return cmp.Or(s.err, ErrClosed)
+}
 
 // Wait returns when the session has ended, with why if that was early.
 func (s *Session) Wait() error {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -64,6 +65,10 @@ func bridgeCommand() *cobra.Command {
 type bridge struct {
 	mu  sync.Mutex
 	out []byte
+	// writing is held during a write, which may block, and mu never is.
+	writing  sync.Mutex
+	spare    []byte
+	flushDue atomic.Bool
 }
 
 func (b *bridge) run(ctx context.Context) error {
@@ -132,7 +137,10 @@ func (b *bridge) relay(ctx context.Context, parser *protocol.Parser, session *ca
 			_, _ = session.Add(ctx, function, frame.Body, b.receive) // the end of the session says why
 		case "cancel":
 			session.Cancel(frame.A, frame.B, calls.ErrCancelled)
-			b.flush()
+			// The SDK may be unable to read until this has read on.
+			if b.flushDue.CompareAndSwap(false, true) {
+				go b.flush()
+			}
 		case "close":
 			session.Close()
 		}
@@ -162,10 +170,13 @@ func (b *bridge) write(word string, number int64, body string) {
 }
 
 func (b *bridge) flush() {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	b.flushDue.Store(false)
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	if len(b.out) > 0 {
-		_, _ = os.Stdout.Write(b.out) // if the caller has gone, so has the input
-		b.out = b.out[:0]
+	b.out, b.spare = b.spare[:0], b.out
+	b.mu.Unlock()
+	if len(b.spare) > 0 {
+		_, _ = os.Stdout.Write(b.spare) // if the caller has gone, so has the input
 	}
 }

@@ -115,8 +115,10 @@ func lastErrors(ctx context.Context, c *client.Client, job, index int64) ([]stri
 func describeEnd(attempt *api.Attempt) string {
 	switch attempt.GetOutcome() {
 	case api.Outcome_OUTCOME_EXITED, api.Outcome_OUTCOME_TIMED_OUT, api.Outcome_OUTCOME_SETUP_FAILED,
-		api.Outcome_OUTCOME_RAISED, api.Outcome_OUTCOME_CRASHED:
+		api.Outcome_OUTCOME_RAISED:
 		return describeResult(attempt) + " on node " + attempt.GetNode()
+	case api.Outcome_OUTCOME_CRASHED:
+		return "on node " + attempt.GetNode() + ", " + describeResult(attempt)
 	default:
 		return describeResult(attempt)
 	}

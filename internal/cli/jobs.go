@@ -159,7 +159,9 @@ func showJob(ctx context.Context, c *client.Client, job *api.Job) error {
 		row("Workers", describeWorkers(held.GetShares()))
 	}
 	row("Shipped", printable(spec.Join(s.GetShip())))
-	row("Command", printable(spec.Line(s)))
+	if !s.GetOpen() { // an SDK's way of starting its worker tells a user nothing
+		row("Command", printable(spec.Line(s)))
+	}
 	row("Set-up", printable(s.GetSetup()))
 	row("Folder", printable(s.GetCwd()))
 	row("Options", printable(describeOptions(s)))
@@ -201,6 +203,7 @@ func describeOptions(s *api.JobSpec) string {
 	add(s.GetNeeds().GetMemory() > 0, "mem", strings.ReplaceAll(showSize(s.GetNeeds().GetMemory()), " ", ""))
 	add(s.GetTimeLimitNs() > 0, "time", time.Duration(s.GetTimeLimitNs()))
 	add(s.GetRetries() > 0, "retries", s.GetRetries())
+	add(s.GetWorker(), "worker", "")
 	add(s.GetNoRerun(), "no-rerun", "")
 	add(s.GetMaxRunning() > 0, "max-running", s.GetMaxRunning())
 	add(s.GetMaxFailures() > 0, "max-failures", s.GetMaxFailures())

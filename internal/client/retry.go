@@ -122,7 +122,7 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, try func(p
 			return fmt.Errorf("cannot reach %s: %s", c.Target, Message(err))
 		case lost > quietSpell && !mentioned && c.Notify != nil:
 			mentioned = true
-			c.Notify(fmt.Sprintf("lost the connection to %s; trying again", c.Target))
+			c.Notify(fmt.Sprintf("lost the connection to %s (%s); trying again", c.Target, Message(err)))
 		}
 		pause.Wait(ctx, 500*time.Millisecond)
 	}

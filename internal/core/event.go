@@ -124,6 +124,7 @@ func (c *Core) progress(share *Share, runTime int64) {
 	share.progress, share.Memory = c.now, 0
 	if w := share.job.workers; w != nil {
 		w.callTime, w.progress = average(w.callTime, runTime), c.now
+		delete(share.job.setupFailures, share.Node)
 	}
 	c.hunger(share)
 }

@@ -68,7 +68,7 @@ func (c *Core) loseAttempt(share *Share, task Batch, again Waiting, attempt *api
 	case share.job.Spec.GetNoRerun():
 		attempt.Error += ", and the job has --no-rerun"
 	case losses >= maxCrashes && attempt.GetOutcome() == api.Outcome_OUTCOME_CRASHED:
-		attempt.Error = fmt.Sprintf("%s, as in %d attempts before", attempt.GetError(), losses-1)
+		attempt.Error = fmt.Sprintf("%s, after %d earlier attempts were lost", attempt.GetError(), losses-1)
 	case losses >= maxLosses:
 		attempt.Error = fmt.Sprintf("lost %d times, on %s; the last time, %s", losses, strings.Join(again.LostOn, ", "), attempt.GetError())
 	default:

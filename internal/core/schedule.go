@@ -224,8 +224,8 @@ func (c *Core) refreshView() {
 
 func (c *Core) showJob(job *Job) {
 	claim := c.claim(job)
-	if job.workers != nil && job.workers.ready > 0 && claim.Wants <= 0 && job.ready() > 0 {
-		c.review(job, c.now+max(job.workers.initTime/2, minReview))
+	if job.workers != nil && job.workers.ready > 0 && claim.Wants <= 0 && job.ready() > 0 && claim.Shares < job.maxShares() {
+		c.review(job, c.now+max((c.now-job.workers.progress)/2, job.workers.initTime/16, minReview))
 	}
 	if claim.Wants <= 0 {
 		claim = nil

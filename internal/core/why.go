@@ -81,7 +81,8 @@ func (c *Core) Why(job *Job) []string {
 		if job.State() == api.State_STATE_CANCELLED {
 			ending = "was cancelled"
 		} else if job.Halt == api.State_STATE_FAILED {
-			ending += ", because " + job.Reason
+			reason, _, _ := strings.Cut(job.Reason, "\n")
+			ending += ", because " + reason
 		}
 		return []string{"Nothing is waiting: the job " + ending + "."}
 	}

@@ -39,6 +39,7 @@ const (
 // linkWorker takes in what a share knows of its worker.
 func (c *Core) linkWorker(share *Share) {
 	if w := share.job.workers; share.Calls > 0 {
+		w.progress = cmp.Or(w.progress, c.now)
 		w.calls, w.initTime, share.pace.setupTime = int64(share.Calls), share.InitTime, share.InitTime
 	}
 	if len(share.Batches) == 0 && !share.Stopping {
@@ -54,7 +55,6 @@ func (c *Core) applyToWorker(share *Share, event *api.Event) bool {
 		if share.Calls = min(max(kind.Ready.GetCalls(), 0), api.MaxCalls); share.Calls > 0 {
 			share.InitTime = min(max(kind.Ready.GetInitNs(), 0), math.MaxInt64/(2*setupsPerTurn))
 			share.turnStart, share.progress = c.now, c.now
-			delete(share.job.setupFailures, share.Node)
 			c.linkWorker(share)
 		}
 		c.touchShare(share)
@@ -129,11 +129,8 @@ func (c *Core) addResult(job *Job, result Result) {
 // workersWanted is how many more shares a worker job should have now.
 func (c *Core) workersWanted(job *Job) int64 {
 	w, shares := job.workers, int64(job.shares.Len())
-	// Calls that have run for longer than usual show that the average no longer holds.
-	callTime := w.callTime
-	if callTime > 0 {
-		callTime = max(callTime, c.now-w.progress)
-	}
+	// Calls that have run for longer than usual show that the average no longer holds, or stand in for it.
+	callTime := max(cmp.Or(w.callTime, minReview), c.now-w.progress)
 	width := sched.Workers{Shares: shares, Ready: w.ready, Calls: w.calls, InitTime: w.initTime, CallTime: callTime, Left: job.ready() + job.held}.Width()
 	// Workers that are initialising already have their part of the waiting items.
 	unclaimed := job.ready() - (shares-w.ready)*w.calls

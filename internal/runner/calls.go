@@ -68,6 +68,9 @@ func (w *worker) act(agenda *agenda) {
 	if w.queued() && agenda.due(r.queue[0].receivedAt.Add(queuePatience)) {
 		w.recall()
 	}
+	if r.full() {
+		w.unheardAt = agenda.now
+	}
 	announced, limit := false, w.share.timeLimit()
 	for i := range w.running() {
 		c := &w.sent[i]
@@ -75,7 +78,7 @@ func (w *worker) act(agenda *agenda) {
 			w.announce(c)
 			announced = true
 		}
-		if limit > 0 && agenda.due(c.startedAt.Add(limit)) {
+		if limit > 0 && agenda.due(c.startedAt.Add(limit)) && agenda.due(w.unheardAt.Add(limit)) {
 			w.blame(c.id, api.Outcome_OUTCOME_TIMED_OUT, pastLimit(limit))
 		}
 		if c.unwanted && agenda.due(c.startedAt.Add(abortAfter)) {
@@ -129,7 +132,7 @@ func (w *worker) write() {
 func (w *worker) recall() {
 	w.returnQueue()
 	if !w.recalled && len(w.sent) > w.slots && w.dismissedAt.IsZero() {
-		w.recalled, w.unwritten = true, append(w.unwritten, protocol.Recall+"\n"...)
+		w.recalled, w.everRecalled, w.unwritten = true, true, append(w.unwritten, protocol.Recall+"\n"...)
 		w.write()
 	}
 }
@@ -149,6 +152,9 @@ func (w *worker) answer(frame protocol.Frame, now time.Time) error {
 	i := slices.IndexFunc(w.sent, func(c call) bool { return c.id == frame.A })
 	if i < 0 {
 		return fmt.Errorf("it answered call %d, which it does not have", frame.A)
+	}
+	if frame.Word == protocol.Skip && !w.everRecalled {
+		return fmt.Errorf("it skipped call %d without a recall", frame.A)
 	}
 	// An error from a worker that is being ended is more likely about that than about the item.
 	if frame.Word == protocol.Error && !w.dismissedAt.IsZero() {
@@ -223,6 +229,9 @@ func (w *worker) report(c *call, frame protocol.Frame, now time.Time) {
 	stdout, stderr := frame.Body, []byte(nil)
 	if frame.Word == protocol.Error {
 		stderr, stdout, _ = bytes.Cut(frame.Body, []byte{0})
+		if len(stderr) > 0 && !bytes.HasSuffix(stderr, []byte("\n")) {
+			stderr = append(slices.Clip(stderr), '\n')
+		}
 		result.Outcome, result.ExitCode, result.Error = api.Outcome_OUTCOME_RAISED, 1, "it raised an error"
 	}
 	keep := func(stream api.Stream, data []byte) *api.Output {

@@ -34,8 +34,10 @@ type worker struct {
 	sent   []call
 	lastID int64
 	// recalled is set from asking for the unstarted calls back until one has finished.
-	recalled bool
-	gathered gathered
+	recalled, everRecalled bool
+	gathered               gathered
+	// unheardAt is when a full spool last kept its answers from being read, which no call is to blame for.
+	unheardAt time.Time
 
 	// dismissedAt is when it was told to go. cause and why are then for the call culprit or, if that is 0,
 	// for all that are running.

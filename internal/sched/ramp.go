@@ -6,7 +6,7 @@ type Workers struct {
 	Shares, Ready int64
 	// Calls is how many calls a worker takes at a time.
 	Calls int64
-	// InitTime is how long a worker takes to initialise, and CallTime how long a call takes, or 0 if unknown.
+	// InitTime is how long a worker takes to initialise, and CallTime how long a call takes. That is never 0.
 	InitTime, CallTime int64
 	// Left counts the items that have no result yet.
 	Left int64
@@ -19,9 +19,6 @@ func (w Workers) Width() int64 {
 	if w.Ready == 0 {
 		return 1
 	}
-	left := w.Left
-	if w.CallTime > 0 {
-		left -= w.Ready * w.Calls * min(w.InitTime/w.CallTime, w.Left)
-	}
+	left := w.Left - w.Ready*w.Calls*min(w.InitTime/w.CallTime, w.Left)
 	return max(w.Shares, min(2*w.Ready, (left+w.Calls-1)/w.Calls))
 }

@@ -270,9 +270,11 @@ func (c *Cache) place(root *os.Root, entry *api.Entry) error {
 	defer from.Close()
 	mode := os.FileMode(0o600)
 	if entry.GetExecutable() {
-		// A runner that is forked while this is open for writing would keep it from being run.
-		syscall.ForkLock.RLock()
-		defer syscall.ForkLock.RUnlock()
+		// A runner that was forked while this was open for writing keeps it from being run, until the fork is done.
+		defer func() {
+			syscall.ForkLock.RLock()
+			defer syscall.ForkLock.RUnlock()
+		}()
 		mode = 0o700
 	}
 	to, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)

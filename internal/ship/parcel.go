@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/home"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -44,6 +45,7 @@ func (s Source) open() (io.ReadCloser, error) {
 
 // Parcel is the files that a job ships.
 type Parcel struct {
+	dir     string
 	entries map[string]*api.Entry
 	sources map[string]Source
 	// files and bytes count what it holds.
@@ -55,42 +57,33 @@ type Parcel struct {
 // NewParcel gathers paths, as seen from dir. One within dir keeps its place, and any other goes at the top
 // under its last name.
 func NewParcel(dir string, paths []string) (*Parcel, error) {
-	p := &Parcel{entries: map[string]*api.Entry{}, sources: map[string]Source{}}
+	p := &Parcel{dir: dir, entries: map[string]*api.Entry{}, sources: map[string]Source{}}
 	for _, given := range paths {
-		source := given
+		source := filepath.Clean(given)
 		if !filepath.IsAbs(source) {
 			source = filepath.Join(dir, given)
 		}
 		name, err := filepath.Rel(dir, source)
-		var rules []gitignore.Pattern
 		if err != nil || !filepath.IsLocal(name) {
 			name = filepath.Base(source)
-		} else if name != "." {
-			// The ignore files of the folders on the way there count too.
-			parts := strings.Split(name, "/")
-			for i := range parts {
-				rules = append(rules, readRules(filepath.Join(dir, path.Join(parts[:i]...)), parts[:i])...)
-			}
 		}
-		if err := p.add(source, name, rules); err != nil {
+		if err := p.Add(source, name); err != nil {
 			return nil, fmt.Errorf("--ship %s: %w", given, err)
 		}
 	}
 	return p, nil
 }
 
-// Add puts a file or folder into the parcel under a name. What is named is shipped whatever ignore files
-// say, and if it is a link, it is followed.
-func (p *Parcel) Add(source, name string) error { return p.add(source, name, nil) }
-
-func (p *Parcel) add(source, name string, rules []gitignore.Pattern) error {
+// Add puts a file or folder, given by its absolute path, into the parcel under a name. It is shipped whatever
+// ignore files say of it, and if it is a link, it is followed.
+func (p *Parcel) Add(source, name string) error {
 	info, err := os.Stat(source)
 	switch {
 	case err != nil:
 		return errors.Unwrap(err)
 	case info.IsDir():
 		// A rule that ignores the named folder itself would ignore everything in it.
-		rules = slices.DeleteFunc(rules, func(rule gitignore.Pattern) bool { return rule.Match(split(name), true) == gitignore.Exclude })
+		rules := slices.DeleteFunc(p.rulesAbove(source), func(rule gitignore.Pattern) bool { return rule.Match(split(source), true) == gitignore.Exclude })
 		return p.addFolder(source, name, rules)
 	case !info.Mode().IsRegular():
 		return errors.New("it is neither a file nor a folder")
@@ -98,14 +91,27 @@ func (p *Parcel) add(source, name string, rules []gitignore.Pattern) error {
 	return p.addFile(source, name)
 }
 
-func split(name string) []string {
-	if name == "." {
-		return nil
+// rulesAbove reads the ignore files from the top of a folder's repository down to its parent. Outside a
+// repository it starts from the working folder, if that is above.
+func (p *Parcel) rulesAbove(source string) []gitignore.Pattern {
+	var rules, fromWorking []gitignore.Pattern
+	for dir := source; !home.Exists(filepath.Join(dir, ".git")); {
+		if dir == "/" {
+			return fromWorking
+		}
+		dir = filepath.Dir(dir)
+		if rules = append(readRules(dir), rules...); dir == p.dir {
+			fromWorking = rules
+		}
 	}
-	return strings.Split(name, "/")
+	return rules
 }
 
-func readRules(dir string, domain []string) (rules []gitignore.Pattern) {
+func split(absolute string) []string {
+	return strings.FieldsFunc(absolute, func(r rune) bool { return r == '/' })
+}
+
+func readRules(dir string) (rules []gitignore.Pattern) {
 	for _, file := range []string{".gitignore", ".skepignore"} {
 		r, err := os.Open(filepath.Join(dir, file))
 		if err != nil {
@@ -115,7 +121,7 @@ func readRules(dir string, domain []string) (rules []gitignore.Pattern) {
 		_ = r.Close()
 		for _, line := range lines {
 			if !strings.HasPrefix(line, "#") {
-				rules = append(rules, gitignore.ParsePattern(line, domain))
+				rules = append(rules, gitignore.ParsePattern(line, split(dir)))
 			}
 		}
 	}
@@ -132,12 +138,12 @@ func (p *Parcel) addFolder(source, name string, rules []gitignore.Pattern) error
 			return err
 		}
 	}
-	rules = append(slices.Clip(rules), readRules(source, split(name))...)
+	rules = append(slices.Clip(rules), readRules(source)...)
 	ignored := gitignore.NewMatcher(rules)
 	for _, child := range children {
 		from, to := filepath.Join(source, child.Name()), path.Join(name, child.Name())
 		switch kind := child.Type(); {
-		case child.Name() == ".git" || ignored.Match(split(to), child.IsDir()):
+		case child.Name() == ".git" || child.Name() == "__pycache__" || ignored.Match(split(from), child.IsDir()):
 		case kind.IsDir():
 			err = p.addFolder(from, to, rules)
 		case kind.IsRegular():

@@ -32,7 +32,11 @@ class Bridge:
         }
         # In a session of its own, Ctrl-C reaches only Python, which decides what becomes of the job.
         self._process = subprocess.Popen(
-            [_program.find(), "bridge"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
+            [_program.find(), "bridge"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
         )
         assert self._process.stdin and self._process.stdout
         self._input, self._output = self._process.stdin, self._process.stdout

@@ -26,9 +26,8 @@ _open: set[Executor] = set()
 
 @atexit.register
 def _shut_down_all() -> None:
-    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     for executor in list(_open):
-        executor.shutdown(cancel_futures=interrupted)
+        executor.__exit__(None, getattr(sys, "last_value", None), None)
 
 
 os.register_at_fork(after_in_child=_open.clear)
@@ -98,10 +97,10 @@ class Executor(concurrent.futures.Executor):
     def _counts(self) -> tuple[int, int]:
         return self._bridge.finished, max(self._bridge.total, self._expected)
 
-    def _pickle(self, function: object) -> bytes:
+    def _pickle(self, function: object, for_map: bool = False) -> bytes:
         if self._shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
-        return self._functions.dumps(function)
+        return self._functions.dumps(function, for_map=for_map)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[T]:
         future = _Future(self._bridge)
@@ -126,7 +125,7 @@ class Executor(concurrent.futures.Executor):
         deadline = None if timeout is None else time.monotonic() + timeout
         sizes = [len(iterable) for iterable in iterables if isinstance(iterable, Sized)]
         with self._lock:
-            calls = Map(self._bridge, self._pickle(fn), zip(*iterables), bool(sizes))
+            calls = Map(self._bridge, self._pickle(fn, for_map=True), zip(*iterables), bool(sizes))
             self._maps = [*(other for other in self._maps if not other.exhausted), calls]
             self._expected += min(sizes, default=0)
         calls.start()
@@ -155,4 +154,7 @@ class Executor(concurrent.futures.Executor):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if error is not None:
+            for calls in self._maps:
+                calls.finish(cancel=True)  # its input may be endless, and the error must surface
         self.shutdown(cancel_futures=isinstance(error, KeyboardInterrupt))

@@ -67,9 +67,13 @@ def submit(command: Sequence[str] = (), *, items: Iterable[object] | None = None
     if isinstance(command, str):
         raise TypeError("a command is a list of arguments; for a line of shell, give shell=")
     lines = []
+    if isinstance(items, (str, bytes)):
+        raise TypeError("items is a list; for the lines of a file, give each_line=")
     if items is not None:
         options["each_line"] = "-"
         lines = [os.fsencode(item if isinstance(item, (bytes, os.PathLike)) else str(item)) for item in items]
+        if not lines:
+            raise ValueError("there are no items")
         if any(not line.strip() or b"\n" in line or b"\r" in line for line in lines):
             raise ValueError("an item cannot be blank or hold a line break")
     flags = [f"--{name}={text}" for name, text in _program.flags(options)]

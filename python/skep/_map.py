@@ -15,7 +15,7 @@ from ._bridge import Bridge
 
 # A map starts so far ahead of its consumer. That grows by one for each result that is taken, up to a number of
 # calls, or as many as would have so many bytes of results.
-_FIRST_AHEAD = 1024
+_FIRST_AHEAD = 256
 _MAX_AHEAD = 32768
 _MAX_AHEAD_BYTES = 256 << 20
 # Calls go to the bridge together, up to so many or so many bytes, or as many as the input gives in so long.
@@ -49,11 +49,12 @@ class Map:
             while self._inputs is not None and len(self._positions) < ahead:
                 group: list[bytes] = []
                 size, due, ended = 0, time.monotonic() + _GROUP_SECONDS, True
+                room = min(_GROUP_CALLS, ahead - len(self._positions))
                 try:
                     for arguments in self._inputs:
                         group.append(_pickling.dumps(arguments))
                         size += len(group[-1])
-                        if len(group) == _GROUP_CALLS or size > _GROUP_BYTES or time.monotonic() > due:
+                        if len(group) >= room or size > _GROUP_BYTES or time.monotonic() > due:
                             ended = False
                             break
                 except Exception as error:  # noqa: BLE001 - it is raised in its turn
@@ -66,7 +67,7 @@ class Map:
                     self._inputs, self._failure = None, error
                     return
                 self._positions.extend(range(first, first + len(group)))
-                if not eager and len(group) < _GROUP_CALLS and self._positions and self._positions[0] in self._results:
+                if not eager and len(group) < room and self._positions and self._positions[0] in self._results:
                     return
 
     def _receive(self, position: int, word: bytes, body: bytes) -> None:

@@ -7,7 +7,9 @@ lets a worker lay the initializer's over them.
 
 from __future__ import annotations
 
+import functools
 import io
+import os
 import pickle
 import sys
 import types
@@ -32,13 +34,28 @@ class _MainGlobals(dict):  # type: ignore[type-arg]
         return main_globals, (), None, None, iter(self.items())
 
 
+_Cached = type(functools.lru_cache(abs))
+
+
+def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """cloudpickle sends a function under functools.cache by name, which a worker may not know."""
+        if type(value) is _Cached and not _imported(value):
+            return _cache, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
 def dumps(value: object) -> bytes:
     """Pickles anything. Plain values and tuples of them, which most are, skip cloudpickle's set-up."""
     kind = type(value)
     if kind in _PLAIN or kind is tuple and _PLAIN.issuperset(map(type, value)):  # type: ignore[call-overload]
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     file = io.BytesIO()
-    pickler = cloudpickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL)
     pickler.globals_ref[id(sys.modules["__main__"].__dict__)] = _MainGlobals()
     pickler.dump(value)
     return file.getvalue()
@@ -52,13 +69,20 @@ def loads(data: bytes) -> Any:
 
 
 def load_initializer(data: bytes) -> None:
-    """Runs the initializer, and keeps the globals that it leaves."""
+    """Runs the initializer, and keeps the globals that it has set, or may have changed in place."""
     function, arguments = pickle.loads(data)
-    made = _made[:]
+    made = [(namespace, dict(namespace)) for namespace in _made]
     _made.clear()
     function(*arguments)
-    for namespace in made:
-        initialized.update(namespace)
+    for namespace, before in made:
+        for name, value in namespace.items():
+            if name not in before or value is not before[name] or not _constant(value):
+                initialized[name] = value
+
+
+def _constant(value: object) -> bool:
+    kind = type(value)
+    return kind in _PLAIN or kind is types.FunctionType or isinstance(value, tuple) and all(map(_constant, value))
 
 
 def _names(code: types.CodeType) -> set[str]:
@@ -74,21 +98,28 @@ def _imported(value: Any) -> bool:
     return getattr(sys.modules.get(module), value.__qualname__, None) is value
 
 
+# Ends the pickle of a function that a worker must load afresh for each call.
+FRESH = b"!"
+
+
 class FunctionCache:
-    """Pickles a function again only if anything that its pickle holds may have changed."""
+    """Pickles a function again only if anything that its pickle holds may have changed.
+
+    A worker keeps the functions that it has loaded, by their bytes. One that holds anything mutable is marked, after
+    the end of its pickle, so that no other submit or map finds it as an earlier one left it.
+    """
 
     def __init__(self) -> None:
-        self._function: object = None
         self._parts: list[object] = []
         self._pickle = b""
         self._names: dict[types.CodeType, set[str]] = {}
 
-    def dumps(self, function: object) -> bytes:
+    def dumps(self, function: object, *, for_map: bool) -> bytes:
         parts: list[object] = []
-        frozen = self._collect(function, parts, set())
-        same = function is self._function and len(parts) == len(self._parts)
-        if not (frozen and same and all(now is then for now, then in zip(parts, self._parts))):
-            self._function, self._parts, self._pickle = function, parts, dumps(function)
+        if not self._collect(function, parts, set()):
+            return dumps(function) + (os.urandom(8) + b"." if for_map else FRESH)
+        if len(parts) != len(self._parts) or any(now is not then for now, then in zip(parts, self._parts)):
+            self._parts, self._pickle = parts, dumps(function)
         return self._pickle
 
     def _collect(self, value: Any, parts: list[object], seen: set[int]) -> bool:
@@ -99,9 +130,13 @@ class FunctionCache:
             return True
         if kind is types.ModuleType:
             return value.__name__ not in cloudpickle.list_registry_pickle_by_value()
+        if kind is _Cached:
+            return _imported(value) or self._collect(value.__wrapped__, parts, seen)
         if kind is tuple:
             return all(self._collect(entry, parts, seen) for entry in value)
-        if (kind is types.FunctionType or kind is types.BuiltinFunctionType or isinstance(value, type)) and _imported(value):
+        if (kind is types.FunctionType or kind is types.BuiltinFunctionType or isinstance(value, type)) and _imported(
+            value
+        ):
             return True
         if kind is not types.FunctionType or value.__dict__ or value.__kwdefaults__:
             return False

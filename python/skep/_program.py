@@ -42,6 +42,8 @@ def _text(name: str, value: object) -> str:
         return value.astimezone().isoformat(timespec="seconds")
     if isinstance(value, (int, float)) and name in ("time", "grace"):
         return f"{value:f}s"
+    if name == "array" and isinstance(value, (list, tuple, range)) and list(value[:1000]) != sorted(value[:1000]):
+        raise ValueError("the tasks of an array run and print in rising order; to keep another, give items=")
     if isinstance(value, range) and value.step > 0 and value:
         return f"{value[0]}-{value[-1]}:{value.step}"
     if isinstance(value, Iterable) and not isinstance(value, (str, bytes)):

@@ -69,7 +69,7 @@ def _other_roots(home: Path) -> Iterator[Path]:
 
 
 def _sources(root: Path) -> Iterator[Path]:
-    """The modules in a folder, and those of its packages. A folder without __init__.py counts once imported."""
+    """The modules and whole packages in a folder. Of a folder without __init__.py, the modules, once imported."""
     try:
         entries = sorted(root.iterdir())
     except OSError:
@@ -79,5 +79,7 @@ def _sources(root: Path) -> Iterator[Path]:
             yield entry
         elif entry.name.isidentifier() and entry.name != "skep" and os.path.isdir(entry):
             imported = [Path(path).resolve() for path in getattr(sys.modules.get(entry.name), "__path__", ())]
-            if os.path.isfile(entry / "__init__.py") or entry.resolve() in imported:
+            if os.path.isfile(entry / "__init__.py"):
+                yield entry
+            elif entry.resolve() in imported:
                 yield from (file for file in entry.rglob("*.py") if file.is_file())

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any
+from typing import Any, Callable
 
 from . import _frames, _pickling
 
@@ -28,8 +28,12 @@ def _resolve(part: bytes) -> bytes:
 
 
 @functools.lru_cache(maxsize=16)
-def _function(part: bytes) -> Any:
-    return _pickling.loads(_resolve(part))
+def _loader(part: bytes) -> Callable[[], Any]:
+    data = _resolve(part)
+    if data.endswith(_pickling.FRESH):
+        return functools.partial(_pickling.loads, data)
+    function = _pickling.loads(data)
+    return lambda: function
 
 
 def _describe(error: BaseException) -> bytes:
@@ -64,7 +68,7 @@ class _Worker:
             try:
                 end = 2 + (item[0] << 8 | item[1])
                 arguments = _pickling.loads(_resolve(item[end:]))
-                function = _function(item[2:end])
+                function = _loader(item[2:end])()
                 # A list holds arguments and keywords, and a tuple only arguments.
                 value = function(*arguments) if type(arguments) is tuple else function(*arguments[0], **arguments[1])
                 answer = _frames.frame(b"ok", number, _pickling.dumps(value))

@@ -40,6 +40,8 @@ def script(tmp_path):
     def start(source, **env):
         (tmp_path / "main.py").write_text(textwrap.dedent(source))
         env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent), **env}
-        return subprocess.Popen([sys.executable, "-B", tmp_path / "main.py"], env=env, stdout=subprocess.PIPE, text=True)
+        return subprocess.Popen(
+            [sys.executable, "-B", tmp_path / "main.py"], env=env, stdout=subprocess.PIPE, text=True
+        )
 
     return start

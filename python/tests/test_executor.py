@@ -1,9 +1,9 @@
 import asyncio
-import concurrent.futures as futures
 import itertools
 import os
 import threading
 import time
+from concurrent import futures
 
 import pytest
 
@@ -116,7 +116,10 @@ def test_refusals_and_broken_workers():
         skep.Executor(memory="1G")
     with pytest.raises(skep.Error, match="no node could ever"):
         skep.Executor(cpus=999)
-    with skep.Executor(initializer=open, initargs=["/no/model"]) as pool, pytest.raises(skep.BrokenExecutor, match="/no/model"):
+    with (
+        skep.Executor(initializer=open, initargs=["/no/model"]) as pool,
+        pytest.raises(skep.BrokenExecutor, match="/no/model"),
+    ):
         pool.submit(abs, 1).result()
 
 
@@ -134,3 +137,23 @@ def test_command_jobs():
     assert [task["exit_code"] for task in skep.Job(job.id).tasks()] == [0, 1]
     with pytest.raises(skep.Error, match="no program"):
         skep.submit(["no-such-program"])
+
+
+def test_a_callback_may_cancel_everything(tmp_path):
+    with skep.Executor(max_workers=1) as pool:
+        first = pool.submit(gate(str(tmp_path / "go")))
+        rest = [pool.submit(time.sleep, 600) for _ in range(20000)]
+        first.add_done_callback(lambda _: [future.cancel() for future in rest])
+        (tmp_path / "go").touch()
+    assert all(future.cancelled() for future in rest)
+
+
+def test_each_submit_has_its_own_state(pool):
+    assert [pool.submit([1, 2, 3].pop).result() for _ in range(3)] == [3, 3, 3]
+    assert [list(pool.map([1, 2, 3].pop, [0])) for _ in range(2)] == [[1], [1]]
+
+
+def test_an_error_surfaces_past_an_endless_map():
+    with pytest.raises(ZeroDivisionError), skep.Executor() as pool:
+        pool.map(abs, itertools.count())
+        raise ZeroDivisionError

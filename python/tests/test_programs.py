@@ -14,7 +14,7 @@ def test_main_and_modules_travel(script, tmp_path):
     (tmp_path / "lazy" / "__init__.py").touch()
     (tmp_path / "lazy" / "inner.py").write_text("TWO = 2\n")
     program = script("""
-        import dataclasses, os, shutil, helper, skep
+        import dataclasses, functools, os, shutil, helper, skep
 
         @dataclasses.dataclass
         class Point:
@@ -23,11 +23,15 @@ def test_main_and_modules_travel(script, tmp_path):
         class Refused(Exception):
             pass
 
-        model, cache = None, {}
+        model, cache, rate = None, {}, 1
+
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
 
         def load(value):
             global model
-            model, cache["k"] = value, 1
+            model, cache["k"] = value, rate
 
         def score(point):
             if point.x < 0:
@@ -40,6 +44,9 @@ def test_main_and_modules_travel(script, tmp_path):
             shutil.rmtree(os.path.join(os.path.dirname(__file__), "lazy"))
             assert list(pool.map(score, [Point(1), Point(2)])) == [Point(13), Point(15)]
             assert type(pool.submit(score, Point(-1)).exception()) is Refused
+            assert pool.submit(fib, 90).result() == fib(90)
+            rate = 2
+            assert pool.submit(lambda: rate).result() == 2
         print("right")
     """)
     assert program.communicate()[0] == "right\n"
@@ -58,7 +65,9 @@ def test_another_python_version_is_named(script):
 
 def test_starts_a_cluster_and_waits_at_exit(script, tmp_path):
     home = str(tmp_path / "home")
-    program = script(f"import pathlib, skep; skep.Executor().submit(pathlib.Path({home + '.ran'!r}).touch)", SKEP_HOME=home)
+    program = script(
+        f"import pathlib, skep; skep.Executor().submit(pathlib.Path({home + '.ran'!r}).touch)", SKEP_HOME=home
+    )
     program.communicate()
     subprocess.run(["env", f"SKEP_HOME={home}", "skep", "down"], check=True)
     assert (tmp_path / "home.ran").exists()
