@@ -13,6 +13,7 @@ import (
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/process"
 	"github.com/skep/skep/internal/spec"
+	"github.com/skep/skep/internal/spool"
 )
 
 // runner is the agent's handle on a runner process. The handle outlasts the process until the server has
@@ -108,7 +109,7 @@ func (r *runner) describe() *api.Holding {
 // flush sends the runner its orders. News of what is stored rides with them, and goes alone only when it
 // lets the runner empty its spool.
 func (r *runner) flush(patience int64) {
-	if r.outbox == nil || len(r.orders) == 0 && (r.stored == r.told || r.stored < r.written) {
+	if r.outbox == nil || len(r.orders) == 0 && (r.stored == r.told || r.stored < max(r.written, spool.Tidy)) {
 		return
 	}
 	instruction := &api.Instruction{Orders: r.orders, PatienceNs: patience, Stored: &api.SpoolMark{Generation: r.generation, Offset: r.stored}}

@@ -33,13 +33,6 @@ const (
 // It is how the processes of a dead runner are found.
 const Marker = "SKEP_RUNNER"
 
-const (
-	// spoolTidy is the size from which a spool is emptied when the server has all of it.
-	spoolTidy = 1 << 20
-	// spoolFull is the size at which tasks and their output must wait for that.
-	spoolFull = 64 << 20
-)
-
 type runner struct {
 	node  string
 	line  *line
@@ -280,12 +273,12 @@ func (r *runner) noteShare() {
 	}
 }
 
-func (r *runner) full() bool { return r.spool.Size >= spoolFull }
+func (r *runner) full() bool { return r.spool.Size >= spool.Full }
 
 // tidy empties the spool if the server has all of it. The agent then has nothing left to read, so it
 // cannot be reading.
 func (r *runner) tidy() {
-	if r.stored == r.spool.Size && r.stored >= spoolTidy && r.failure == nil {
+	if r.stored == r.spool.Size && r.stored >= spool.Tidy && r.failure == nil {
 		if r.failure = r.spool.Empty(); r.failure != nil {
 			r.leave(api.Outcome_OUTCOME_LOST, "")
 		}

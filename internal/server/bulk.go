@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"sync/atomic"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
@@ -95,6 +96,26 @@ func (s *Server) paginate(items *api.Values, width int, base int64) (pages []sto
 	return pages, blob, err
 }
 
+// newestPages holds the last page of items that was committed for a few jobs, since an idle worker is sent
+// that at once.
+type newestPages [64]atomic.Pointer[jobPage]
+
+type jobPage struct {
+	job int64
+	store.Page
+}
+
+func (n *newestPages) keep(job int64, page store.Page) {
+	n[job%int64(len(n))].Store(&jobPage{job, page})
+}
+
+func (n *newestPages) find(job, position int64) (store.Page, bool) {
+	if kept := n[job%int64(len(n))].Load(); kept != nil && kept.job == job && kept.First <= position && position <= kept.Last {
+		return kept.Page, true
+	}
+	return store.Page{}, false
+}
+
 // itemReader reads listed items, and keeps the last page since the next read is usually from it.
 type itemReader struct {
 	server *Server
@@ -121,9 +142,12 @@ func (r *itemReader) read(ctx context.Context, job int64, width, first, count in
 }
 
 func (r *itemReader) turnTo(ctx context.Context, job, position int64) error {
-	page, err := r.server.store.ItemPage(ctx, job, position)
-	if err != nil {
-		return err
+	page, ok := r.server.newest.find(job, position)
+	var err error
+	if !ok {
+		if page, err = r.server.store.ItemPage(ctx, job, position); err != nil {
+			return err
+		}
 	}
 	r.job, r.first = job, page.First
 	r.page, err = r.server.unpackValues(page.Extent)

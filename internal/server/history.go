@@ -24,7 +24,7 @@ func (s *Server) GetJob(ctx context.Context, request *api.GetJobRequest) (*api.J
 
 // await calls done with a job, now and after each change, until it says so.
 func (s *Server) await(ctx context.Context, id int64, done func(*core.Job) (bool, error)) error {
-	changed, remove := s.watch.add(id)
+	changed, remove := s.watch.add(id, false)
 	defer remove()
 	for {
 		job, err := s.store.Job(ctx, id)

@@ -38,12 +38,7 @@ func (l *link) close() { l.cancel(errReplaced) }
 
 // post never blocks, since the loop calls it.
 func (l *link) post(mail core.Mail) {
-	if l.ctx.Err() != nil {
-		return
-	}
-	select {
-	case l.outbox <- mail:
-	default:
+	if l.ctx.Err() == nil && !offer(l.outbox, mail) {
 		l.close()
 	}
 }

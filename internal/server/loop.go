@@ -137,23 +137,23 @@ func (l *loop) cycle(group []*request) error {
 		}
 		return err
 	}
-	l.publish(s.commit.Changes)
+	l.publish(&s.commit)
 	return nil
 }
 
-func (l *loop) publish(changes *core.Changes) {
+func (l *loop) publish(changes *store.Commit) {
+	for job, pages := range changes.Items {
+		l.server.newest.keep(job, pages[len(pages)-1])
+	}
 	for _, mail := range changes.Mail {
 		if link := l.links[mail.Node]; link != nil {
 			link.post(mail)
 		}
 	}
-	l.server.watch.wake(changes.Jobs)
+	l.server.watch.wake(changes)
 	for _, job := range changes.Jobs {
 		if job.Removed && job.EndedAt != 0 {
-			select {
-			case l.server.purgeable <- struct{}{}:
-			default:
-			}
+			offer(l.server.purgeable, struct{}{})
 		}
 	}
 	for _, node := range changes.Nodes {

@@ -15,7 +15,7 @@ import (
 
 // ReadOutput sends output in task order, from the store alone, so it can be resumed from any cursor.
 func (s *Server) ReadOutput(ctx context.Context, request *api.ReadOutputRequest, stream *connect.ServerStream[api.ReadOutputResponse]) error {
-	changed, remove := s.watch.add(request.GetJob())
+	changed, remove := s.watch.add(request.GetJob(), false)
 	defer remove()
 	chosen, err := s.choose(ctx, request.GetJob(), request.Index)
 	if err != nil {

@@ -1,22 +1,32 @@
 package server
 
 import (
+	"cmp"
 	"context"
 
 	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/store"
 )
 
-// ReadResults pushes a worker job's results as they are committed. It reads them from the store, so it can
-// be resumed, and a slow reader holds nothing in memory.
+// ReadResults pushes a worker job's results as they are committed. Whatever it has missed it reads from the
+// store, so it can be resumed, and a slow reader holds nothing in memory.
 func (s *Server) ReadResults(ctx context.Context, request *api.ReadResultsRequest, stream *connect.ServerStream[api.ReadResultsResponse]) error {
-	changed, remove := s.watch.add(request.GetJob())
+	changed, remove := s.watch.add(request.GetJob(), true)
 	defer remove()
-	for after := request.GetAfter(); ; {
-		results, more, ended, err := s.store.Results(ctx, request.GetJob(), after)
-		if err != nil {
-			return jobError(request.GetJob(), err)
+	for after, more := request.GetAfter(), true; ; {
+		var results []store.Result
+		var ended *core.Job
+		var err error
+		if !more {
+			results = changed.nextResults(ctx, after)
+		}
+		if results == nil {
+			if results, more, ended, err = s.store.Results(ctx, request.GetJob(), after); err != nil || ctx.Err() != nil {
+				return cmp.Or(ctx.Err(), jobError(request.GetJob(), err))
+			}
 		}
 		message := &api.ReadResultsResponse{}
 		for _, stored := range results {
@@ -33,11 +43,6 @@ func (s *Server) ReadResults(ctx context.Context, request *api.ReadResultsReques
 		}
 		if len(results) > 0 || ended != nil {
 			if err := stream.Send(message); err != nil || ended != nil {
-				return err
-			}
-		}
-		if !more {
-			if err := changed.next(ctx); err != nil {
 				return err
 			}
 		}

@@ -51,6 +51,7 @@ type Server struct {
 	keyring auth.Keyring
 	loop    *loop
 	watch   watchers
+	newest  newestPages
 	files   fileGuard
 	// purgeable is signalled when a removed job has ended.
 	purgeable chan struct{}

@@ -18,6 +18,13 @@ import (
 // A record is an event after its length, in four bytes.
 const header = 4
 
+const (
+	// Tidy is the size from which a spool is emptied when the server has all of it.
+	Tidy = 1 << 20
+	// Full is the size at which tasks and their output must wait for that.
+	Full = 64 << 20
+)
+
 // MaxChunk is the most output in one event.
 const MaxChunk = 256 << 10
 

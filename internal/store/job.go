@@ -9,23 +9,24 @@ import (
 	"github.com/skep/skep/internal/core"
 )
 
-const jobColumns = `id, owner, request_key, environment, submitted_at,
-	total, item_bytes, sealed, results, next, waiting, running, succeeded, failed, halt, reason, removed,
-	started_at, ended_at, run_time, cpu_time, peak_memory, retry_key, revision, spec`
+const jobColumns = `id, owner, request_key, environment, submitted_at, ended_at, removed,
+	total, item_bytes, sealed, results, next, waiting, running, succeeded, failed, halt, reason,
+	started_at, run_time, cpu_time, peak_memory, retry_key, revision, spec`
 
 func (c *conn) putJob(j *core.Job) {
 	changing := []any{
-		j.Total, j.ItemBytes, j.Sealed, j.Results, j.Next, j.Waiting, j.Running, j.Succeeded, j.Failed, int64(j.Halt), j.Reason, j.Removed,
-		j.StartedAt, j.EndedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey, j.Revision,
+		j.Total, j.ItemBytes, j.Sealed, j.Results, j.Next, j.Waiting, j.Running, j.Succeeded, j.Failed, int64(j.Halt), j.Reason,
+		j.StartedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey, j.Revision,
 	}
 	if j.StoredRevision < 0 {
-		fixed := []any{j.ID, j.User, j.Key, j.Environment, j.SubmittedAt}
+		fixed := []any{j.ID, j.User, j.Key, j.Environment, j.SubmittedAt, j.EndedAt, j.Removed}
 		c.exec(`INSERT INTO jobs (`+jobColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 			slices.Concat(fixed, changing, []any{c.wire(j.Spec)})...)
 	} else {
-		c.exec(`UPDATE jobs SET total = ?, item_bytes = ?, sealed = ?, results = ?,
-			next = ?, waiting = ?, running = ?, succeeded = ?, failed = ?, halt = ?, reason = ?, removed = ?,
-			started_at = ?, ended_at = ?, run_time = ?, cpu_time = ?, peak_memory = ?, retry_key = ?, revision = ? WHERE id = ?`, append(changing, j.ID)...)
+		c.exec(`UPDATE jobs SET total = ?, item_bytes = ?, sealed = ?, results = ?, next = ?, waiting = ?, running = ?, succeeded = ?, failed = ?,
+			halt = ?, reason = ?, started_at = ?, run_time = ?, cpu_time = ?, peak_memory = ?, retry_key = ?, revision = ? WHERE id = ?`, append(changing, j.ID)...)
+		// Setting an indexed column rewrites its index, even to the same value.
+		c.exec(`UPDATE jobs SET ended_at = ?1, removed = ?2 WHERE id = ?3 AND (ended_at <> ?1 OR removed <> ?2)`, j.EndedAt, j.Removed, j.ID)
 		if j.StoredRevision != j.Revision {
 			c.exec(`UPDATE jobs SET spec = ? WHERE id = ?`, c.wire(j.Spec), j.ID)
 		}
@@ -39,9 +40,9 @@ func (c *conn) jobs(where string, args ...any) iter.Seq[*core.Job] {
 		var j core.Job
 		var spec []byte
 		for range c.query(`SELECT `+jobColumns+` FROM jobs `+where, args...).each(
-			&j.ID, &j.User, &j.Key, &j.Environment, &j.SubmittedAt,
-			&j.Total, &j.ItemBytes, &j.Sealed, &j.Results, &j.Next, &j.Waiting, &j.Running, &j.Succeeded, &j.Failed, (*int32)(&j.Halt), &j.Reason, &j.Removed,
-			&j.StartedAt, &j.EndedAt, &j.RunTime, &j.CPUTime, &j.PeakMemory, &j.RetryKey, &j.Revision, &spec) {
+			&j.ID, &j.User, &j.Key, &j.Environment, &j.SubmittedAt, &j.EndedAt, &j.Removed,
+			&j.Total, &j.ItemBytes, &j.Sealed, &j.Results, &j.Next, &j.Waiting, &j.Running, &j.Succeeded, &j.Failed, (*int32)(&j.Halt), &j.Reason,
+			&j.StartedAt, &j.RunTime, &j.CPUTime, &j.PeakMemory, &j.RetryKey, &j.Revision, &spec) {
 			j.Spec, j.StoredRevision = unwire[api.JobSpec](c, spec), j.Revision
 			if !yield(new(j)) {
 				return

@@ -49,6 +49,15 @@ type Result struct {
 	Run
 }
 
+// Result returns one of a commit's results as it would be read back.
+func (c *Commit) Result(result core.Result) Result {
+	run := Run{First: result.First, Count: result.Count, State: result.State, Attempt: result.Attempt}
+	if result.Answers != nil {
+		run.Answers = &Answers{Base: result.Base, Extent: c.Extents[result.Answers]}
+	}
+	return Result{Sequence: result.Sequence, Run: run}
+}
+
 func (c *conn) results(where string, args ...any) (results []Result) {
 	var result Result
 	var answers Answers
