@@ -114,7 +114,10 @@ func (f *Function[In, Out]) Stream(ctx context.Context, e *Executor, inputs iter
 			}
 			s.endInput()
 		}()
-		for result, ok := s.take(); ok && yield(outcome[Out](e.session.Job, result)); result, ok = s.take() {
+		for result, ok := s.take(); ok; result, ok = s.take() {
+			if !yield(outcome[Out](e.session.Job, result)) {
+				return
+			}
 		}
 	}
 }

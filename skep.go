@@ -80,7 +80,7 @@ func connect(ctx context.Context, start bool) (*client.Client, error) {
 		_, serving := home.Holder(h.ServerDir())
 		program, err := exec.LookPath(cmp.Or(os.Getenv("SKEP_PROGRAM"), "skep"))
 		if !start || serving && err != nil {
-			return nil
+			return nil //nolint:nilerr // a running cluster needs no program
 		} else if err != nil {
 			return fmt.Errorf("no cluster is running, and the skep program, which starts one, was not found: %w", err)
 		}

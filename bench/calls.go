@@ -21,6 +21,7 @@ var (
 	// spin keeps a CPU busy, so that whatever skep takes of the two is missed.
 	spin = skep.Register("spin", func(_ context.Context, d time.Duration) (time.Duration, error) {
 		for end := time.Now().Add(d); time.Now().Before(end); {
+			continue
 		}
 		return d, nil
 	})
@@ -78,7 +79,10 @@ func flatMemory(c *cluster, note note) {
 	pool := check(skep.NewExecutor(ctx))
 	count := 0
 	for _, err := range identity.Stream(ctx, pool, func(yield func(int) bool) {
-		for i := 0; i < 10_000_000 && yield(i); i++ {
+		for i := range 10_000_000 {
+			if !yield(i) {
+				return
+			}
 		}
 	}) {
 		must(err)

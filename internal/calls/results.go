@@ -87,7 +87,7 @@ func fetch(ctx context.Context, c *client.Client, job int64, run *api.Result) (s
 	request := &api.ReadOutputRequest{Job: job, Index: new(run.GetFirst() + 1), Attempt: run.GetAttempt().GetNumber()}
 	_, err = c.FollowOutput(ctx, request, func(pieces []*api.Piece) error {
 		for _, piece := range pieces {
-			outputs[piece.GetStream()].Write(piece.GetData())
+			_, _ = outputs[piece.GetStream()].Write(piece.GetData()) // a Builder takes every write
 		}
 		return nil
 	})

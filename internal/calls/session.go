@@ -228,7 +228,7 @@ func (s *Session) send(ctx context.Context) {
 			first, sealed = first+int64(len(next.items.Values)), sealed || seal
 			if err != nil || len(next.items.Values) > 0 || seal {
 				select {
-				case <-s.appended:
+				case <-s.appended: //nolint:errcheck // an earlier request's, which succeeded
 				default:
 				}
 				s.appended <- err

@@ -195,11 +195,12 @@ func (w *worker) poll(wait time.Duration, began time.Time, gone bool) (busy, exi
 func (w *worker) receive(began time.Time) {
 	for now := time.Now(); w.parser.Words != nil; {
 		frame, ok, err := w.parser.Next()
-		if ok && frame.Word == protocol.Ready {
+		switch {
+		case ok && frame.Word == protocol.Ready:
 			err = w.becomeReady(frame, now.Sub(began))
-		} else if ok {
+		case ok:
 			err = w.answer(frame, now)
-		} else if err == nil {
+		case err == nil:
 			return
 		}
 		if tooLong, is := errors.AsType[*protocol.TooLong](err); is {
