@@ -1,10 +1,10 @@
 """Times the Python SDK as peers/python_bench.py times Ray and Dask, and prints a row for each figure."""
 
-import resource
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import skep
 
@@ -38,7 +38,8 @@ def busy(durations: list[float]) -> float:
 
 
 def peak() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    """In MB. getrusage would start from the peak of the process that started this one."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 with skep.Executor() as pool:

@@ -11,9 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
+
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/ship"
 )
 
 // A job whose items are gone fails with the cause, and the node goes on with other work.
@@ -105,7 +108,7 @@ func TestSlowUplink(t *testing.T) {
 	}
 }
 
-// A node that reports nonsense about its own share changes nothing.
+// A node that reports nonsense about its own share changes nothing, and cannot fetch another job's files.
 func TestMalformedReports(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -115,7 +118,11 @@ func TestMalformedReports(t *testing.T) {
 	must(t, err)
 	token.Secret = secret
 	job := s.skep("submit", "--", "true")
-	stream, err := client.New(client.Target{Token: token}, true).Attach(t.Context())
+	private := []byte("of another job")
+	must(t, os.WriteFile(filepath.Join(s.dir, "private"), private, 0o600))
+	s.skep("submit", "--at", "+1h", "--ship", "private", "--", "true")
+	node := client.New(client.Target{Token: token}, true)
+	stream, err := node.Attach(t.Context())
 	must(t, err)
 	hello := &api.Hello{Protocol: api.Protocol, Machine: &api.Machine{Capacity: &api.Resources{MilliCpus: 1000}}}
 	must(t, stream.Send(&api.Report{Hello: hello, Heartbeat: &api.Heartbeat{}}))
@@ -133,5 +140,9 @@ func TestMalformedReports(t *testing.T) {
 	must(t, stream.Send(report))
 	if answer, err := stream.Receive(); err != nil || len(answer.GetOrders()) > 0 || s.tasks(job)[0].State != "running" {
 		t.Errorf("the answer is %v, %v, and the task %+v", answer, err, s.tasks(job))
+	}
+	files, err := node.Fetch(t.Context(), &api.FetchRequest{Share: order.GetShare(), Hashes: []string{ship.Hash(private)}})
+	if must(t, err); files.Receive() || connect.CodeOf(files.Err()) != connect.CodePermissionDenied {
+		t.Errorf("fetching another job's file gave %v", files.Err())
 	}
 }

@@ -22,7 +22,7 @@ import (
 // TestScripts runs testdata against the core. After each command the core settles, its invariants are
 // checked, and its orders, attempts and job counts are printed. Tasks are named JOB.INDEX.
 //
-//	node NAME cpus=N [mem=SIZE] [label=K=V]   a node joins
+//	node NAME cpus=N [mem=SIZE] [label=K=V] [platform=OS/ARCH]  a node joins
 //	submit, set job=J, retry job=J            the input is flags; submit also has takes=D, for each task, and after=D
 //	cancel job=J [task=I], rm job=J, why job=J
 //	start NODE task=J.I                       the task starts, and is announced
@@ -128,6 +128,7 @@ func (s *script) submit(input string, args map[string]string) error {
 	draft := s.draft(input)
 	draft.SetCommand([]string{"true"})
 	_, draft.Spec().Open = args["open"]
+	draft.Spec().Platform = args["platform"]
 	request, command, err := draft.Request(nil)
 	s.must(err)
 	job := &core.Job{Spec: request.GetSpec(), Total: command.Total}
@@ -228,6 +229,7 @@ func (s *script) join(n *node, args map[string]string) {
 	memory, err := spec.ParseSize(cmp.Or(args["mem"], "16G"))
 	s.must(err)
 	n.Machine = &api.Machine{Capacity: &api.Resources{MilliCpus: 1000 * s.number(args["cpus"]), Memory: memory}}
+	n.Machine.Os, n.Machine.Arch, _ = strings.Cut(cmp.Or(args["platform"], "linux/amd64"), "/")
 	if label := args["label"]; label != "" {
 		s.must(spec.AddLabel(&n.Machine.Labels, label))
 	}

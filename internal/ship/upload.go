@@ -51,6 +51,9 @@ func (p *Parcel) Send(ctx context.Context, c *client.Client, job *api.JobSpec, s
 			return
 		}
 		say(fmt.Sprintf("shipping %s, %s; sending the %s that the server lacks", spec.Count(p.files, "file"), spec.FormatSize(p.bytes), spec.FormatSize(min(bytes, p.bytes))))
+		if bytes > 0 {
+			say("tasks run in a private copy, which is deleted with whatever they write in it")
+		}
 		if len(p.skipped) > 0 {
 			say(fmt.Sprintf("left out %d, such as %q, that are neither files, folders nor links that stay within; a link that is named with --ship is followed",
 				len(p.skipped), p.skipped[0]))

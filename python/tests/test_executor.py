@@ -157,3 +157,12 @@ def test_an_error_surfaces_past_an_endless_map():
     with pytest.raises(ZeroDivisionError), skep.Executor() as pool:
         pool.map(abs, itertools.count())
         raise ZeroDivisionError
+
+
+def test_needs_no_shared_folder(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    with skep.Executor() as here, skep.Executor() as elsewhere:
+        assert here.submit(os.getcwd).result() == os.getcwd()
+        (tmp_path / "gone").rmdir()
+        assert elsewhere.submit(lambda: os.path.samefile(".", os.environ["SKEP_SHIPPED"])).result()
