@@ -29,10 +29,10 @@ func Submit(ctx context.Context, command []string, options ...Option) (*Job, err
 	}
 	draft.SetCommand(command)
 	request, _, err := draft.Request(os.Stdin)
-	var parcel *ship.Parcel
-	if paths := request.GetSpec().GetShip(); len(paths) > 0 && err == nil {
-		parcel, err = ship.NewParcel(request.GetSpec().GetCwd(), paths)
+	if err != nil {
+		return nil, err
 	}
+	parcel, err := ship.Gather(request.GetSpec())
 	if err != nil {
 		return nil, err
 	}

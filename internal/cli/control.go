@@ -170,7 +170,7 @@ func retry(ctx context.Context, c *client.Client, request *api.RetryRequest, res
 	if len(job.GetSpec().GetShip()) == 0 || job.GetSpec().GetOpen() {
 		return nil, fmt.Errorf("job %d was not submitted with --ship, so there is nothing to ship again", job.GetId())
 	}
-	parcel, err := ship.NewParcel(job.GetSpec().GetCwd(), job.GetSpec().GetShip())
+	parcel, err := ship.Gather(job.GetSpec())
 	if err != nil {
 		return nil, err
 	}

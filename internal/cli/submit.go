@@ -98,10 +98,8 @@ func (s *submission) prepare(ctx context.Context, args []string) (*client.Client
 	if s.dryRun {
 		return nil, r, s.printCommands(r)
 	}
-	if paths := r.Spec.GetShip(); len(paths) > 0 {
-		if r.parcel, err = ship.NewParcel(r.Spec.GetCwd(), paths); err != nil {
-			return nil, r, err
-		}
+	if r.parcel, err = ship.Gather(r.Spec); err != nil {
+		return nil, r, err
 	}
 	c, err := connect(ctx, true)
 	if err != nil {
@@ -162,8 +160,11 @@ func (s *submission) printCommands(r request) error {
 // checkHere refuses a job whose folder or program is missing, if this machine is the whole cluster.
 // Otherwise only the nodes can tell.
 func (r request) checkHere(ctx context.Context, c *client.Client) error {
+	if r.Spec.GetStartAt() != 0 || r.parcel != nil {
+		return nil
+	}
 	missing := r.missingHere()
-	if missing == nil || r.Spec.GetStartAt() != 0 || r.parcel != nil {
+	if missing == nil {
 		return nil
 	}
 	h, err := home.Find()

@@ -48,7 +48,7 @@ func (a *attempt) run(number int32, values []string) *api.Attempt {
 		program, err = s.find(arguments[0], a.runner.node)
 	}
 	if err != nil {
-		return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 	}
 	return a.execute(launch{program: program, arguments: arguments, environment: slices.Concat(s.environment, variables, []string{
 		"SKEP_TASK=" + strconv.FormatInt(item.Index, 10),
@@ -57,7 +57,7 @@ func (a *attempt) run(number int32, values []string) *api.Attempt {
 	})})
 }
 
-func (a *attempt) failToStart(outcome api.Outcome, err error) *api.Attempt {
+func failToStart(outcome api.Outcome, err error) *api.Attempt {
 	message := err.Error() // it may quote an item
 	return &api.Attempt{Outcome: outcome, ExitCode: ExitCode(err), Error: message[:min(len(message), api.MaxError)], StartedAt: time.Now().UnixNano()}
 }
@@ -69,13 +69,13 @@ func (a *attempt) execute(l launch) *api.Attempt {
 	for i, stream := range api.Streams {
 		output := &capture{stream: stream, limit: a.share.spec.GetMaxOutput(), onlyEnd: l.setup, send: c.send}
 		if err := output.open(); err != nil {
-			return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+			return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 		}
 		defer output.close()
 		c.outputs[i] = output
 	}
 	if err := c.start(a.share, l, c.outputs[0].pipe[1], c.outputs[1].pipe[1]); err != nil {
-		return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 	}
 	return c.supervise()
 }

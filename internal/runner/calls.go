@@ -2,6 +2,7 @@ package runner
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"syscall"
@@ -106,7 +107,7 @@ func (w *worker) feed(now time.Time) {
 		b, position, values := r.pop()
 		c := call{id: w.lastID + 1, batch: b.GetTasks().GetBatch(), position: position, lastOfBatch: b.GetTasks().GetCount() == 0}
 		if problem := b.GetError(); problem != "" {
-			result := &api.Attempt{Outcome: api.Outcome_OUTCOME_NOT_STARTED, ExitCode: exitCannotRun, Error: problem[:min(len(problem), api.MaxError)], StartedAt: now.UnixNano()}
+			result := failToStart(api.Outcome_OUTCOME_NOT_STARTED, errors.New(problem))
 			r.emit(&api.Event{Share: w.share.id(), Tasks: c.slice(), Kind: &api.Event_Result{Result: result}})
 			r.publish()
 			continue

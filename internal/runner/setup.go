@@ -39,13 +39,13 @@ func (a *attempt) prepare() *api.Attempt {
 	s, node := a.share, a.runner.node
 	syscall.Umask(s.umask)
 	if s.invalid != nil {
-		return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, s.invalid)
+		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, s.invalid)
 	}
 	if s.unshipped != "" {
-		return a.failToStart(api.Outcome_OUTCOME_UNFIT, errors.New(s.unshipped))
+		return failToStart(api.Outcome_OUTCOME_UNFIT, errors.New(s.unshipped))
 	}
 	if err := s.checkDir(node); err != nil {
-		return a.failToStart(api.Outcome_OUTCOME_UNFIT, err)
+		return failToStart(api.Outcome_OUTCOME_UNFIT, err)
 	}
 	if s.spec.GetSetup() != "" && !s.setUp {
 		if failed := a.setUp(); failed != nil {
@@ -56,7 +56,7 @@ func (a *attempt) prepare() *api.Attempt {
 	if name, fixed := s.command.Program(); fixed {
 		var err error
 		if s.program, err = s.find(name, node); err != nil {
-			return a.failToStart(api.Outcome_OUTCOME_UNFIT, err)
+			return failToStart(api.Outcome_OUTCOME_UNFIT, err)
 		}
 	}
 	s.ready = true
@@ -69,11 +69,11 @@ func (a *attempt) setUp() *api.Attempt {
 	s := a.share
 	bash, err := s.find("bash", a.runner.node)
 	if err != nil {
-		return a.failToStart(api.Outcome_OUTCOME_UNFIT, err)
+		return failToStart(api.Outcome_OUTCOME_UNFIT, err)
 	}
 	left, err := os.CreateTemp("", "skep-setup-")
 	if err != nil {
-		return a.failToStart(api.Outcome_OUTCOME_SETUP_FAILED, err)
+		return failToStart(api.Outcome_OUTCOME_SETUP_FAILED, err)
 	}
 	defer left.Close()
 	_ = os.Remove(left.Name()) // it may come to hold secrets, and needs no name
@@ -88,7 +88,7 @@ func (a *attempt) setUp() *api.Attempt {
 	}
 	variables, err := io.ReadAll(io.NewSectionReader(left, 0, 1<<30))
 	if err != nil || len(variables) == 0 {
-		return a.failToStart(api.Outcome_OUTCOME_SETUP_FAILED, cmp.Or(err, errors.New("the --setup line must not exit or exec")))
+		return failToStart(api.Outcome_OUTCOME_SETUP_FAILED, cmp.Or(err, errors.New("the --setup line must not exit or exec")))
 	}
 	s.setEnvironment(strings.Split(string(variables), "\x00"))
 	s.dir = cmp.Or(s.getenv("PWD"), s.dir)

@@ -100,12 +100,12 @@ func (w *worker) launch(a *attempt) *api.Attempt {
 		err = w.printed.open()
 	}
 	if err != nil {
-		return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 	}
 	log := w.printed.pipe[1]
 	if err := w.start(s, launch{program: s.program, arguments: arguments, environment: s.environment}, log, log, w.calls[0], w.answers[1]); err != nil {
 		w.printed.close()
-		return a.failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 	}
 	return nil
 }

@@ -54,6 +54,14 @@ type Parcel struct {
 	skipped []string
 }
 
+// Gather returns the parcel of what a job ships, or nil if that is nothing.
+func Gather(job *api.JobSpec) (*Parcel, error) {
+	if len(job.GetShip()) == 0 {
+		return nil, nil
+	}
+	return NewParcel(job.GetCwd(), job.GetShip())
+}
+
 // NewParcel gathers paths, as seen from dir. One within dir keeps its place, and any other goes at the top
 // under its last name.
 func NewParcel(dir string, paths []string) (*Parcel, error) {

@@ -40,7 +40,7 @@ func (d *Draft) SetCommand(arguments []string) {
 // Set gives an option by the name of its flag or key, as an SDK does.
 func (d *Draft) Set(name, text string) error {
 	name = strings.ReplaceAll(name, "_", "-")
-	i := slices.IndexFunc(options, func(o option) bool { return o.name == name })
+	i := findOption(name)
 	if i < 0 {
 		return fmt.Errorf("there is no option %s; a job has %s", name, strings.Join(fileKeys()[1:], ", "))
 	}

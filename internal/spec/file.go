@@ -80,7 +80,7 @@ func (d *Draft) overridden(name string) bool {
 }
 
 func (d *Draft) readKey(name string, value ast.Node) error {
-	i := slices.IndexFunc(options, func(o option) bool { return o.name == name })
+	i := findOption(name)
 	if i < 0 && name != "command" {
 		return fmt.Errorf("unknown key; a job has %s", strings.Join(fileKeys(), ", "))
 	}

@@ -192,6 +192,11 @@ var options = []option{
 	},
 }
 
+// findOption returns the place of an option in the table, or -1.
+func findOption(name string) int {
+	return slices.IndexFunc(options, func(o option) bool { return o.name == name })
+}
+
 func nonEmpty(to *string, text string) error {
 	if *to = text; strings.TrimSpace(text) == "" {
 		return errors.New("it is empty")
