@@ -188,13 +188,26 @@ func (x *Cluster) GetPublic() bool {
 
 // Machine is what an agent says about its node.
 type Machine struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Capacity      *Resources             `protobuf:"bytes,1,opt,name=capacity" json:"capacity,omitempty"`
-	Labels        map[string]string      `protobuf:"bytes,2,rep,name=labels" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Host          string                 `protobuf:"bytes,3,opt,name=host" json:"host,omitempty"`
-	Os            string                 `protobuf:"bytes,4,opt,name=os" json:"os,omitempty"`
-	Arch          string                 `protobuf:"bytes,5,opt,name=arch" json:"arch,omitempty"`
-	Version       string                 `protobuf:"bytes,6,opt,name=version" json:"version,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Capacity *Resources             `protobuf:"bytes,1,opt,name=capacity" json:"capacity,omitempty"`
+	Labels   map[string]string      `protobuf:"bytes,2,rep,name=labels" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Host     string                 `protobuf:"bytes,3,opt,name=host" json:"host,omitempty"`
+	Os       string                 `protobuf:"bytes,4,opt,name=os" json:"os,omitempty"`
+	Arch     string                 `protobuf:"bytes,5,opt,name=arch" json:"arch,omitempty"`
+	Version  string                 `protobuf:"bytes,6,opt,name=version" json:"version,omitempty"`
+	// The devices that it offers, by rising index. The server counts these, and not capacity.milli_gpus.
+	Gpus []*GPU `protobuf:"bytes,7,rep,name=gpus" json:"gpus,omitempty"`
+	// In rising order, without overlap.
+	Ports []*PortRange `protobuf:"bytes,8,rep,name=ports" json:"ports,omitempty"`
+	// What holds tasks to their memory: "cgroup-v2", "cgroup-v1" or "watchdog".
+	Enforcement string `protobuf:"bytes,9,opt,name=enforcement" json:"enforcement,omitempty"`
+	// The memory that is left to the system. It is not part of the capacity.
+	KeptMemory int64 `protobuf:"varint,10,opt,name=kept_memory,json=keptMemory" json:"kept_memory,omitempty"`
+	// The Unix account of the agent. If that is root, it runs each task as its submitter.
+	Account string `protobuf:"bytes,11,opt,name=account" json:"account,omitempty"`
+	Root    bool   `protobuf:"varint,12,opt,name=root" json:"root,omitempty"`
+	// Without root, it takes everyone's jobs all the same.
+	AnyUser       bool `protobuf:"varint,13,opt,name=any_user,json=anyUser" json:"any_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -271,6 +284,247 @@ func (x *Machine) GetVersion() string {
 	return ""
 }
 
+func (x *Machine) GetGpus() []*GPU {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Machine) GetPorts() []*PortRange {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Machine) GetEnforcement() string {
+	if x != nil {
+		return x.Enforcement
+	}
+	return ""
+}
+
+func (x *Machine) GetKeptMemory() int64 {
+	if x != nil {
+		return x.KeptMemory
+	}
+	return 0
+}
+
+func (x *Machine) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *Machine) GetRoot() bool {
+	if x != nil {
+		return x.Root
+	}
+	return false
+}
+
+func (x *Machine) GetAnyUser() bool {
+	if x != nil {
+		return x.AnyUser
+	}
+	return false
+}
+
+type GPU struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As nvidia-smi numbers them.
+	Index         int32  `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
+	Model         string `protobuf:"bytes,2,opt,name=model" json:"model,omitempty"`
+	Memory        int64  `protobuf:"varint,3,opt,name=memory" json:"memory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPU) Reset() {
+	*x = GPU{}
+	mi := &file_cluster_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPU) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPU) ProtoMessage() {}
+
+func (x *GPU) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPU.ProtoReflect.Descriptor instead.
+func (*GPU) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GPU) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *GPU) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *GPU) GetMemory() int64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+type PortRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         int32                  `protobuf:"varint,1,opt,name=first" json:"first,omitempty"`
+	Last          int32                  `protobuf:"varint,2,opt,name=last" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PortRange) Reset() {
+	*x = PortRange{}
+	mi := &file_cluster_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PortRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PortRange) ProtoMessage() {}
+
+func (x *PortRange) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
+func (*PortRange) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PortRange) GetFirst() int32 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *PortRange) GetLast() int32 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+// GPUUse is what a node sees of one of its devices.
+type GPUUse struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Index       int32                  `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
+	PercentBusy int32                  `protobuf:"varint,2,opt,name=percent_busy,json=percentBusy" json:"percent_busy,omitempty"`
+	MemoryUsed  int64                  `protobuf:"varint,3,opt,name=memory_used,json=memoryUsed" json:"memory_used,omitempty"`
+	// How long it has done no work while a share held it.
+	IdleNs int64 `protobuf:"varint,4,opt,name=idle_ns,json=idleNs" json:"idle_ns,omitempty"`
+	// If a process outside skep uses it, whose that is, as in "alice (pid 4711)".
+	Outsider      string `protobuf:"bytes,5,opt,name=outsider" json:"outsider,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPUUse) Reset() {
+	*x = GPUUse{}
+	mi := &file_cluster_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPUUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPUUse) ProtoMessage() {}
+
+func (x *GPUUse) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPUUse.ProtoReflect.Descriptor instead.
+func (*GPUUse) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GPUUse) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *GPUUse) GetPercentBusy() int32 {
+	if x != nil {
+		return x.PercentBusy
+	}
+	return 0
+}
+
+func (x *GPUUse) GetMemoryUsed() int64 {
+	if x != nil {
+		return x.MemoryUsed
+	}
+	return 0
+}
+
+func (x *GPUUse) GetIdleNs() int64 {
+	if x != nil {
+		return x.IdleNs
+	}
+	return 0
+}
+
+func (x *GPUUse) GetOutsider() string {
+	if x != nil {
+		return x.Outsider
+	}
+	return ""
+}
+
 type Node struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Name            string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -287,7 +541,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_cluster_service_proto_msgTypes[3]
+	mi := &file_cluster_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -299,7 +553,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[3]
+	mi := &file_cluster_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -312,7 +566,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{3}
+	return file_cluster_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Node) GetName() string {
@@ -379,7 +633,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_cluster_service_proto_msgTypes[4]
+	mi := &file_cluster_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +645,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[4]
+	mi := &file_cluster_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +658,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{4}
+	return file_cluster_service_proto_rawDescGZIP(), []int{7}
 }
 
 type ListNodesResponse struct {
@@ -416,7 +670,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_cluster_service_proto_msgTypes[5]
+	mi := &file_cluster_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +682,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[5]
+	mi := &file_cluster_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +695,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{5}
+	return file_cluster_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -460,7 +714,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_cluster_service_proto_msgTypes[6]
+	mi := &file_cluster_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -472,7 +726,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[6]
+	mi := &file_cluster_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -485,7 +739,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{6}
+	return file_cluster_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -503,7 +757,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_cluster_service_proto_msgTypes[7]
+	mi := &file_cluster_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -515,7 +769,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[7]
+	mi := &file_cluster_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -528,7 +782,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{7}
+	return file_cluster_service_proto_rawDescGZIP(), []int{10}
 }
 
 type InviteRequest struct {
@@ -541,7 +795,7 @@ type InviteRequest struct {
 
 func (x *InviteRequest) Reset() {
 	*x = InviteRequest{}
-	mi := &file_cluster_service_proto_msgTypes[8]
+	mi := &file_cluster_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +807,7 @@ func (x *InviteRequest) String() string {
 func (*InviteRequest) ProtoMessage() {}
 
 func (x *InviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[8]
+	mi := &file_cluster_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +820,7 @@ func (x *InviteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteRequest.ProtoReflect.Descriptor instead.
 func (*InviteRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{8}
+	return file_cluster_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *InviteRequest) GetUses() int64 {
@@ -593,7 +847,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_cluster_service_proto_msgTypes[9]
+	mi := &file_cluster_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +859,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[9]
+	mi := &file_cluster_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +872,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{9}
+	return file_cluster_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CreateTokenRequest) GetValidNs() int64 {
@@ -638,7 +892,7 @@ type TokenResponse struct {
 
 func (x *TokenResponse) Reset() {
 	*x = TokenResponse{}
-	mi := &file_cluster_service_proto_msgTypes[10]
+	mi := &file_cluster_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +904,7 @@ func (x *TokenResponse) String() string {
 func (*TokenResponse) ProtoMessage() {}
 
 func (x *TokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[10]
+	mi := &file_cluster_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +917,7 @@ func (x *TokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenResponse.ProtoReflect.Descriptor instead.
 func (*TokenResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{10}
+	return file_cluster_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TokenResponse) GetToken() string {
@@ -693,7 +947,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_cluster_service_proto_msgTypes[11]
+	mi := &file_cluster_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -705,7 +959,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[11]
+	mi := &file_cluster_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -718,7 +972,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{11}
+	return file_cluster_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Token) GetSecret() []byte {
@@ -752,17 +1006,40 @@ const file_cluster_service_proto_rawDesc = "" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x16\n" +
 	"\x06listen\x18\x03 \x01(\tR\x06listen\x12\x16\n" +
-	"\x06public\x18\x04 \x01(\bR\x06public\"\xfc\x01\n" +
+	"\x06public\x18\x04 \x01(\bR\x06public\"\xd4\x03\n" +
 	"\aMachine\x12.\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x12.skep.v1.ResourcesR\bcapacity\x124\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1c.skep.v1.Machine.LabelsEntryR\x06labels\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x0e\n" +
 	"\x02os\x18\x04 \x01(\tR\x02os\x12\x12\n" +
 	"\x04arch\x18\x05 \x01(\tR\x04arch\x12\x18\n" +
-	"\aversion\x18\x06 \x01(\tR\aversion\x1a9\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x12 \n" +
+	"\x04gpus\x18\a \x03(\v2\f.skep.v1.GPUR\x04gpus\x12(\n" +
+	"\x05ports\x18\b \x03(\v2\x12.skep.v1.PortRangeR\x05ports\x12 \n" +
+	"\venforcement\x18\t \x01(\tR\venforcement\x12\x1f\n" +
+	"\vkept_memory\x18\n" +
+	" \x01(\x03R\n" +
+	"keptMemory\x12\x18\n" +
+	"\aaccount\x18\v \x01(\tR\aaccount\x12\x12\n" +
+	"\x04root\x18\f \x01(\bR\x04root\x12\x19\n" +
+	"\bany_user\x18\r \x01(\bR\aanyUser\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"I\n" +
+	"\x03GPU\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
+	"\x06memory\x18\x03 \x01(\x03R\x06memory\"5\n" +
+	"\tPortRange\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\x05R\x05first\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\x05R\x04last\"\x97\x01\n" +
+	"\x06GPUUse\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12!\n" +
+	"\fpercent_busy\x18\x02 \x01(\x05R\vpercentBusy\x12\x1f\n" +
+	"\vmemory_used\x18\x03 \x01(\x03R\n" +
+	"memoryUsed\x12\x17\n" +
+	"\aidle_ns\x18\x04 \x01(\x03R\x06idleNs\x12\x1a\n" +
+	"\boutsider\x18\x05 \x01(\tR\boutsider\"\x8e\x02\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x12.skep.v1.NodeStateR\x05state\x12*\n" +
@@ -819,46 +1096,51 @@ func file_cluster_service_proto_rawDescGZIP() []byte {
 }
 
 var file_cluster_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_cluster_service_proto_goTypes = []any{
 	(NodeState)(0),             // 0: skep.v1.NodeState
 	(*GetClusterRequest)(nil),  // 1: skep.v1.GetClusterRequest
 	(*Cluster)(nil),            // 2: skep.v1.Cluster
 	(*Machine)(nil),            // 3: skep.v1.Machine
-	(*Node)(nil),               // 4: skep.v1.Node
-	(*ListNodesRequest)(nil),   // 5: skep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),  // 6: skep.v1.ListNodesResponse
-	(*RemoveNodeRequest)(nil),  // 7: skep.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil), // 8: skep.v1.RemoveNodeResponse
-	(*InviteRequest)(nil),      // 9: skep.v1.InviteRequest
-	(*CreateTokenRequest)(nil), // 10: skep.v1.CreateTokenRequest
-	(*TokenResponse)(nil),      // 11: skep.v1.TokenResponse
-	(*Token)(nil),              // 12: skep.v1.Token
-	nil,                        // 13: skep.v1.Machine.LabelsEntry
-	(*Resources)(nil),          // 14: skep.v1.Resources
+	(*GPU)(nil),                // 4: skep.v1.GPU
+	(*PortRange)(nil),          // 5: skep.v1.PortRange
+	(*GPUUse)(nil),             // 6: skep.v1.GPUUse
+	(*Node)(nil),               // 7: skep.v1.Node
+	(*ListNodesRequest)(nil),   // 8: skep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),  // 9: skep.v1.ListNodesResponse
+	(*RemoveNodeRequest)(nil),  // 10: skep.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil), // 11: skep.v1.RemoveNodeResponse
+	(*InviteRequest)(nil),      // 12: skep.v1.InviteRequest
+	(*CreateTokenRequest)(nil), // 13: skep.v1.CreateTokenRequest
+	(*TokenResponse)(nil),      // 14: skep.v1.TokenResponse
+	(*Token)(nil),              // 15: skep.v1.Token
+	nil,                        // 16: skep.v1.Machine.LabelsEntry
+	(*Resources)(nil),          // 17: skep.v1.Resources
 }
 var file_cluster_service_proto_depIdxs = []int32{
-	14, // 0: skep.v1.Machine.capacity:type_name -> skep.v1.Resources
-	13, // 1: skep.v1.Machine.labels:type_name -> skep.v1.Machine.LabelsEntry
-	0,  // 2: skep.v1.Node.state:type_name -> skep.v1.NodeState
-	3,  // 3: skep.v1.Node.machine:type_name -> skep.v1.Machine
-	14, // 4: skep.v1.Node.granted:type_name -> skep.v1.Resources
-	4,  // 5: skep.v1.ListNodesResponse.nodes:type_name -> skep.v1.Node
-	1,  // 6: skep.v1.ClusterService.GetCluster:input_type -> skep.v1.GetClusterRequest
-	5,  // 7: skep.v1.ClusterService.ListNodes:input_type -> skep.v1.ListNodesRequest
-	7,  // 8: skep.v1.ClusterService.RemoveNode:input_type -> skep.v1.RemoveNodeRequest
-	9,  // 9: skep.v1.ClusterService.Invite:input_type -> skep.v1.InviteRequest
-	10, // 10: skep.v1.ClusterService.CreateToken:input_type -> skep.v1.CreateTokenRequest
-	2,  // 11: skep.v1.ClusterService.GetCluster:output_type -> skep.v1.Cluster
-	6,  // 12: skep.v1.ClusterService.ListNodes:output_type -> skep.v1.ListNodesResponse
-	8,  // 13: skep.v1.ClusterService.RemoveNode:output_type -> skep.v1.RemoveNodeResponse
-	11, // 14: skep.v1.ClusterService.Invite:output_type -> skep.v1.TokenResponse
-	11, // 15: skep.v1.ClusterService.CreateToken:output_type -> skep.v1.TokenResponse
-	11, // [11:16] is the sub-list for method output_type
-	6,  // [6:11] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	17, // 0: skep.v1.Machine.capacity:type_name -> skep.v1.Resources
+	16, // 1: skep.v1.Machine.labels:type_name -> skep.v1.Machine.LabelsEntry
+	4,  // 2: skep.v1.Machine.gpus:type_name -> skep.v1.GPU
+	5,  // 3: skep.v1.Machine.ports:type_name -> skep.v1.PortRange
+	0,  // 4: skep.v1.Node.state:type_name -> skep.v1.NodeState
+	3,  // 5: skep.v1.Node.machine:type_name -> skep.v1.Machine
+	17, // 6: skep.v1.Node.granted:type_name -> skep.v1.Resources
+	7,  // 7: skep.v1.ListNodesResponse.nodes:type_name -> skep.v1.Node
+	1,  // 8: skep.v1.ClusterService.GetCluster:input_type -> skep.v1.GetClusterRequest
+	8,  // 9: skep.v1.ClusterService.ListNodes:input_type -> skep.v1.ListNodesRequest
+	10, // 10: skep.v1.ClusterService.RemoveNode:input_type -> skep.v1.RemoveNodeRequest
+	12, // 11: skep.v1.ClusterService.Invite:input_type -> skep.v1.InviteRequest
+	13, // 12: skep.v1.ClusterService.CreateToken:input_type -> skep.v1.CreateTokenRequest
+	2,  // 13: skep.v1.ClusterService.GetCluster:output_type -> skep.v1.Cluster
+	9,  // 14: skep.v1.ClusterService.ListNodes:output_type -> skep.v1.ListNodesResponse
+	11, // 15: skep.v1.ClusterService.RemoveNode:output_type -> skep.v1.RemoveNodeResponse
+	14, // 16: skep.v1.ClusterService.Invite:output_type -> skep.v1.TokenResponse
+	14, // 17: skep.v1.ClusterService.CreateToken:output_type -> skep.v1.TokenResponse
+	13, // [13:18] is the sub-list for method output_type
+	8,  // [8:13] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_cluster_service_proto_init() }
@@ -873,7 +1155,7 @@ func file_cluster_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cluster_service_proto_rawDesc), len(file_cluster_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -105,33 +105,41 @@ const (
 	Outcome_OUTCOME_RAISED Outcome = 8
 	// The worker died during the call.
 	Outcome_OUTCOME_CRASHED Outcome = 9
+	// It, or its worker, was killed for the memory that it used.
+	Outcome_OUTCOME_OUT_OF_MEMORY Outcome = 10
+	// The server took its share away. Nodes report that as stopped.
+	Outcome_OUTCOME_EVICTED Outcome = 11
 )
 
 // Enum value maps for Outcome.
 var (
 	Outcome_name = map[int32]string{
-		0: "OUTCOME_UNSPECIFIED",
-		1: "OUTCOME_EXITED",
-		2: "OUTCOME_TIMED_OUT",
-		3: "OUTCOME_NOT_STARTED",
-		4: "OUTCOME_SETUP_FAILED",
-		5: "OUTCOME_UNFIT",
-		6: "OUTCOME_STOPPED",
-		7: "OUTCOME_LOST",
-		8: "OUTCOME_RAISED",
-		9: "OUTCOME_CRASHED",
+		0:  "OUTCOME_UNSPECIFIED",
+		1:  "OUTCOME_EXITED",
+		2:  "OUTCOME_TIMED_OUT",
+		3:  "OUTCOME_NOT_STARTED",
+		4:  "OUTCOME_SETUP_FAILED",
+		5:  "OUTCOME_UNFIT",
+		6:  "OUTCOME_STOPPED",
+		7:  "OUTCOME_LOST",
+		8:  "OUTCOME_RAISED",
+		9:  "OUTCOME_CRASHED",
+		10: "OUTCOME_OUT_OF_MEMORY",
+		11: "OUTCOME_EVICTED",
 	}
 	Outcome_value = map[string]int32{
-		"OUTCOME_UNSPECIFIED":  0,
-		"OUTCOME_EXITED":       1,
-		"OUTCOME_TIMED_OUT":    2,
-		"OUTCOME_NOT_STARTED":  3,
-		"OUTCOME_SETUP_FAILED": 4,
-		"OUTCOME_UNFIT":        5,
-		"OUTCOME_STOPPED":      6,
-		"OUTCOME_LOST":         7,
-		"OUTCOME_RAISED":       8,
-		"OUTCOME_CRASHED":      9,
+		"OUTCOME_UNSPECIFIED":   0,
+		"OUTCOME_EXITED":        1,
+		"OUTCOME_TIMED_OUT":     2,
+		"OUTCOME_NOT_STARTED":   3,
+		"OUTCOME_SETUP_FAILED":  4,
+		"OUTCOME_UNFIT":         5,
+		"OUTCOME_STOPPED":       6,
+		"OUTCOME_LOST":          7,
+		"OUTCOME_RAISED":        8,
+		"OUTCOME_CRASHED":       9,
+		"OUTCOME_OUT_OF_MEMORY": 10,
+		"OUTCOME_EVICTED":       11,
 	}
 )
 
@@ -257,7 +265,21 @@ type JobSpec struct {
 	// The paths that the manifest was made from, as seen from cwd, so that it can be made again.
 	Ship []string `protobuf:"bytes,27,rep,name=ship" json:"ship,omitempty"`
 	// With a manifest, tasks run in cwd all the same on a node that has it.
-	PreferCwd     bool `protobuf:"varint,28,opt,name=prefer_cwd,json=preferCwd" json:"prefer_cwd,omitempty"`
+	PreferCwd bool `protobuf:"varint,28,opt,name=prefer_cwd,json=preferCwd" json:"prefer_cwd,omitempty"`
+	// The server fills in the project and the class if they are not given.
+	Project string `protobuf:"bytes,29,opt,name=project" json:"project,omitempty"`
+	Class   string `protobuf:"bytes,30,opt,name=class" json:"class,omitempty"`
+	// If any are given, the job runs only in these pools. Otherwise it runs in any that its project is granted.
+	Pools []string `protobuf:"bytes,31,rep,name=pools" json:"pools,omitempty"`
+	// Users, or groups as @NAME, who may see the job, and who may also cancel, retry and change it.
+	Readers     []string `protobuf:"bytes,32,rep,name=readers" json:"readers,omitempty"`
+	Controllers []string `protobuf:"bytes,33,rep,name=controllers" json:"controllers,omitempty"`
+	Ports       []*Port  `protobuf:"bytes,34,rep,name=ports" json:"ports,omitempty"`
+	// If set, only GPUs whose model contains this text will do, or that have so much memory.
+	GpuModel  string `protobuf:"bytes,35,opt,name=gpu_model,json=gpuModel" json:"gpu_model,omitempty"`
+	GpuMemory int64  `protobuf:"varint,36,opt,name=gpu_memory,json=gpuMemory" json:"gpu_memory,omitempty"`
+	// After a task has run out of memory, the job asks for twice as much, up to this.
+	MaxMemory     int64 `protobuf:"varint,37,opt,name=max_memory,json=maxMemory" json:"max_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -488,6 +510,124 @@ func (x *JobSpec) GetPreferCwd() bool {
 	return false
 }
 
+func (x *JobSpec) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *JobSpec) GetClass() string {
+	if x != nil {
+		return x.Class
+	}
+	return ""
+}
+
+func (x *JobSpec) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *JobSpec) GetReaders() []string {
+	if x != nil {
+		return x.Readers
+	}
+	return nil
+}
+
+func (x *JobSpec) GetControllers() []string {
+	if x != nil {
+		return x.Controllers
+	}
+	return nil
+}
+
+func (x *JobSpec) GetPorts() []*Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *JobSpec) GetGpuModel() string {
+	if x != nil {
+		return x.GpuModel
+	}
+	return ""
+}
+
+func (x *JobSpec) GetGpuMemory() int64 {
+	if x != nil {
+		return x.GpuMemory
+	}
+	return 0
+}
+
+func (x *JobSpec) GetMaxMemory() int64 {
+	if x != nil {
+		return x.MaxMemory
+	}
+	return 0
+}
+
+// Port is one that each share gets to itself on its node.
+type Port struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Lower-case letters, digits and underscores.
+	Name string `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	// Zero means any.
+	Number        int32 `protobuf:"varint,2,opt,name=number" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Port) Reset() {
+	*x = Port{}
+	mi := &file_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Port) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Port) ProtoMessage() {}
+
+func (x *Port) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Port.ProtoReflect.Descriptor instead.
+func (*Port) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Port) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Port) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
 // Axis is one dimension of a grid. A value such as "1-5" stands for the numbers in it.
 type Axis struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -499,7 +639,7 @@ type Axis struct {
 
 func (x *Axis) Reset() {
 	*x = Axis{}
-	mi := &file_job_proto_msgTypes[1]
+	mi := &file_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +651,7 @@ func (x *Axis) String() string {
 func (*Axis) ProtoMessage() {}
 
 func (x *Axis) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[1]
+	mi := &file_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +664,7 @@ func (x *Axis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Axis.ProtoReflect.Descriptor instead.
 func (*Axis) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{1}
+	return file_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Axis) GetName() string {
@@ -553,7 +693,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_job_proto_msgTypes[2]
+	mi := &file_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +705,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[2]
+	mi := &file_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +718,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{2}
+	return file_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *List) GetCount() int64 {
@@ -607,7 +747,7 @@ type Values struct {
 
 func (x *Values) Reset() {
 	*x = Values{}
-	mi := &file_job_proto_msgTypes[3]
+	mi := &file_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -619,7 +759,7 @@ func (x *Values) String() string {
 func (*Values) ProtoMessage() {}
 
 func (x *Values) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[3]
+	mi := &file_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -632,7 +772,7 @@ func (x *Values) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Values.ProtoReflect.Descriptor instead.
 func (*Values) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{3}
+	return file_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Values) GetValues() []string {
@@ -659,7 +799,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +811,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +824,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{4}
+	return file_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Manifest) GetEntries() []*Entry {
@@ -707,7 +847,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +859,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +872,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{5}
+	return file_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Entry) GetPath() string {
@@ -774,7 +914,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +926,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +939,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{6}
+	return file_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FilePiece) GetHash() string {
@@ -825,7 +965,7 @@ type FilePieces struct {
 
 func (x *FilePieces) Reset() {
 	*x = FilePieces{}
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +977,7 @@ func (x *FilePieces) String() string {
 func (*FilePieces) ProtoMessage() {}
 
 func (x *FilePieces) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +990,7 @@ func (x *FilePieces) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePieces.ProtoReflect.Descriptor instead.
 func (*FilePieces) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{7}
+	return file_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FilePieces) GetPieces() []*FilePiece {
@@ -861,16 +1001,21 @@ func (x *FilePieces) GetPieces() []*FilePiece {
 }
 
 type Resources struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	MilliCpus     int64                  `protobuf:"varint,1,opt,name=milli_cpus,json=milliCpus" json:"milli_cpus,omitempty"`
-	Memory        int64                  `protobuf:"varint,2,opt,name=memory" json:"memory,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MilliCpus int64                  `protobuf:"varint,1,opt,name=milli_cpus,json=milliCpus" json:"milli_cpus,omitempty"`
+	Memory    int64                  `protobuf:"varint,2,opt,name=memory" json:"memory,omitempty"`
+	// Whole devices, or a fraction of one.
+	MilliGpus int64 `protobuf:"varint,3,opt,name=milli_gpus,json=milliGpus" json:"milli_gpus,omitempty"`
+	Disk      int64 `protobuf:"varint,4,opt,name=disk" json:"disk,omitempty"`
+	// Things that are only counted, on a node or across the cluster.
+	Named         map[string]int64 `protobuf:"bytes,5,rep,name=named" json:"named,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +1027,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1040,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{8}
+	return file_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Resources) GetMilliCpus() int64 {
@@ -910,6 +1055,27 @@ func (x *Resources) GetMemory() int64 {
 		return x.Memory
 	}
 	return 0
+}
+
+func (x *Resources) GetMilliGpus() int64 {
+	if x != nil {
+		return x.MilliGpus
+	}
+	return 0
+}
+
+func (x *Resources) GetDisk() int64 {
+	if x != nil {
+		return x.Disk
+	}
+	return 0
+}
+
+func (x *Resources) GetNamed() map[string]int64 {
+	if x != nil {
+		return x.Named
+	}
+	return nil
 }
 
 // Environment may hold secrets, so only nodes that run the job ever receive it.
@@ -928,7 +1094,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1106,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1119,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{9}
+	return file_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Environment) GetInherited() []string {
@@ -998,7 +1164,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1176,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1189,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{10}
+	return file_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Counts) GetWaiting() int64 {
@@ -1094,7 +1260,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1106,7 +1272,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1119,7 +1285,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{11}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Job) GetId() int64 {
@@ -1246,7 +1412,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1258,7 +1424,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +1437,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{12}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -1380,7 +1546,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1558,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1571,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{13}
+	return file_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Output) GetSize() int64 {
@@ -1447,7 +1613,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1625,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1638,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{14}
+	return file_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Task) GetIndex() int64 {
@@ -1528,7 +1694,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\askep.v1\"\xd9\x06\n" +
+	"\tjob.proto\x12\askep.v1\"\xdb\b\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x14\n" +
@@ -1561,10 +1727,24 @@ const file_job_proto_rawDesc = "" +
 	"\bmanifest\x18\x1a \x01(\tR\bmanifest\x12\x12\n" +
 	"\x04ship\x18\x1b \x03(\tR\x04ship\x12\x1d\n" +
 	"\n" +
-	"prefer_cwd\x18\x1c \x01(\bR\tpreferCwd\x1a:\n" +
+	"prefer_cwd\x18\x1c \x01(\bR\tpreferCwd\x12\x18\n" +
+	"\aproject\x18\x1d \x01(\tR\aproject\x12\x14\n" +
+	"\x05class\x18\x1e \x01(\tR\x05class\x12\x14\n" +
+	"\x05pools\x18\x1f \x03(\tR\x05pools\x12\x18\n" +
+	"\areaders\x18  \x03(\tR\areaders\x12 \n" +
+	"\vcontrollers\x18! \x03(\tR\vcontrollers\x12#\n" +
+	"\x05ports\x18\" \x03(\v2\r.skep.v1.PortR\x05ports\x12\x1b\n" +
+	"\tgpu_model\x18# \x01(\tR\bgpuModel\x12\x1d\n" +
+	"\n" +
+	"gpu_memory\x18$ \x01(\x03R\tgpuMemory\x12\x1d\n" +
+	"\n" +
+	"max_memory\x18% \x01(\x03R\tmaxMemory\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\x04Port\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x05R\x06number\"2\n" +
 	"\x04Axis\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\tR\x06values\"6\n" +
@@ -1588,11 +1768,19 @@ const file_job_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"8\n" +
 	"\n" +
 	"FilePieces\x12*\n" +
-	"\x06pieces\x18\x01 \x03(\v2\x12.skep.v1.FilePieceR\x06pieces\"B\n" +
+	"\x06pieces\x18\x01 \x03(\v2\x12.skep.v1.FilePieceR\x06pieces\"\xe4\x01\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"milli_cpus\x18\x01 \x01(\x03R\tmilliCpus\x12\x16\n" +
-	"\x06memory\x18\x02 \x01(\x03R\x06memory\"j\n" +
+	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x1d\n" +
+	"\n" +
+	"milli_gpus\x18\x03 \x01(\x03R\tmilliGpus\x12\x12\n" +
+	"\x04disk\x18\x04 \x01(\x03R\x04disk\x123\n" +
+	"\x05named\x18\x05 \x03(\v2\x1d.skep.v1.Resources.NamedEntryR\x05named\x1a8\n" +
+	"\n" +
+	"NamedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"j\n" +
 	"\vEnvironment\x12\x1c\n" +
 	"\tinherited\x18\x01 \x03(\tR\tinherited\x12\x0e\n" +
 	"\x02os\x18\x02 \x01(\tR\x02os\x12\x10\n" +
@@ -1660,7 +1848,7 @@ const file_job_proto_rawDesc = "" +
 	"\fSTATE_PAUSED\x10\x03\x12\x13\n" +
 	"\x0fSTATE_SUCCEEDED\x10\x04\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x05\x12\x13\n" +
-	"\x0fSTATE_CANCELLED\x10\x06*\xe3\x01\n" +
+	"\x0fSTATE_CANCELLED\x10\x06*\x93\x02\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eOUTCOME_EXITED\x10\x01\x12\x15\n" +
@@ -1671,7 +1859,10 @@ const file_job_proto_rawDesc = "" +
 	"\x0fOUTCOME_STOPPED\x10\x06\x12\x10\n" +
 	"\fOUTCOME_LOST\x10\a\x12\x12\n" +
 	"\x0eOUTCOME_RAISED\x10\b\x12\x13\n" +
-	"\x0fOUTCOME_CRASHED\x10\t*F\n" +
+	"\x0fOUTCOME_CRASHED\x10\t\x12\x19\n" +
+	"\x15OUTCOME_OUT_OF_MEMORY\x10\n" +
+	"\x12\x13\n" +
+	"\x0fOUTCOME_EVICTED\x10\v*F\n" +
 	"\x06Stream\x12\x16\n" +
 	"\x12STREAM_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x01\x12\x11\n" +
@@ -1690,48 +1881,52 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_job_proto_goTypes = []any{
 	(State)(0),          // 0: skep.v1.State
 	(Outcome)(0),        // 1: skep.v1.Outcome
 	(Stream)(0),         // 2: skep.v1.Stream
 	(*JobSpec)(nil),     // 3: skep.v1.JobSpec
-	(*Axis)(nil),        // 4: skep.v1.Axis
-	(*List)(nil),        // 5: skep.v1.List
-	(*Values)(nil),      // 6: skep.v1.Values
-	(*Manifest)(nil),    // 7: skep.v1.Manifest
-	(*Entry)(nil),       // 8: skep.v1.Entry
-	(*FilePiece)(nil),   // 9: skep.v1.FilePiece
-	(*FilePieces)(nil),  // 10: skep.v1.FilePieces
-	(*Resources)(nil),   // 11: skep.v1.Resources
-	(*Environment)(nil), // 12: skep.v1.Environment
-	(*Counts)(nil),      // 13: skep.v1.Counts
-	(*Job)(nil),         // 14: skep.v1.Job
-	(*Attempt)(nil),     // 15: skep.v1.Attempt
-	(*Output)(nil),      // 16: skep.v1.Output
-	(*Task)(nil),        // 17: skep.v1.Task
-	nil,                 // 18: skep.v1.JobSpec.RequireEntry
+	(*Port)(nil),        // 4: skep.v1.Port
+	(*Axis)(nil),        // 5: skep.v1.Axis
+	(*List)(nil),        // 6: skep.v1.List
+	(*Values)(nil),      // 7: skep.v1.Values
+	(*Manifest)(nil),    // 8: skep.v1.Manifest
+	(*Entry)(nil),       // 9: skep.v1.Entry
+	(*FilePiece)(nil),   // 10: skep.v1.FilePiece
+	(*FilePieces)(nil),  // 11: skep.v1.FilePieces
+	(*Resources)(nil),   // 12: skep.v1.Resources
+	(*Environment)(nil), // 13: skep.v1.Environment
+	(*Counts)(nil),      // 14: skep.v1.Counts
+	(*Job)(nil),         // 15: skep.v1.Job
+	(*Attempt)(nil),     // 16: skep.v1.Attempt
+	(*Output)(nil),      // 17: skep.v1.Output
+	(*Task)(nil),        // 18: skep.v1.Task
+	nil,                 // 19: skep.v1.JobSpec.RequireEntry
+	nil,                 // 20: skep.v1.Resources.NamedEntry
 }
 var file_job_proto_depIdxs = []int32{
-	4,  // 0: skep.v1.JobSpec.grid:type_name -> skep.v1.Axis
-	5,  // 1: skep.v1.JobSpec.list:type_name -> skep.v1.List
-	11, // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
-	18, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
-	8,  // 4: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
-	9,  // 5: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
-	0,  // 6: skep.v1.Job.state:type_name -> skep.v1.State
-	3,  // 7: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
-	13, // 8: skep.v1.Job.counts:type_name -> skep.v1.Counts
-	1,  // 9: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
-	16, // 10: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
-	16, // 11: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
-	0,  // 12: skep.v1.Task.state:type_name -> skep.v1.State
-	15, // 13: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	5,  // 0: skep.v1.JobSpec.grid:type_name -> skep.v1.Axis
+	6,  // 1: skep.v1.JobSpec.list:type_name -> skep.v1.List
+	12, // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
+	19, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
+	4,  // 4: skep.v1.JobSpec.ports:type_name -> skep.v1.Port
+	9,  // 5: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
+	10, // 6: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
+	20, // 7: skep.v1.Resources.named:type_name -> skep.v1.Resources.NamedEntry
+	0,  // 8: skep.v1.Job.state:type_name -> skep.v1.State
+	3,  // 9: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
+	14, // 10: skep.v1.Job.counts:type_name -> skep.v1.Counts
+	1,  // 11: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
+	17, // 12: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
+	17, // 13: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
+	0,  // 14: skep.v1.Task.state:type_name -> skep.v1.State
+	16, // 15: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -1745,7 +1940,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

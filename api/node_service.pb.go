@@ -336,8 +336,13 @@ type Heartbeat struct {
 	IntervalNs      int64   `protobuf:"varint,3,opt,name=interval_ns,json=intervalNs" json:"interval_ns,omitempty"`
 	Load            float64 `protobuf:"fixed64,4,opt,name=load" json:"load,omitempty"`
 	AvailableMemory int64   `protobuf:"varint,5,opt,name=available_memory,json=availableMemory" json:"available_memory,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The server starts nothing on a node that is short of memory.
+	ShortOfMemory bool      `protobuf:"varint,6,opt,name=short_of_memory,json=shortOfMemory" json:"short_of_memory,omitempty"`
+	Gpus          []*GPUUse `protobuf:"bytes,7,rep,name=gpus" json:"gpus,omitempty"`
+	// Those of its offered ports on which something listens.
+	BusyPorts     []int32 `protobuf:"varint,8,rep,packed,name=busy_ports,json=busyPorts" json:"busy_ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Heartbeat) Reset() {
@@ -405,6 +410,27 @@ func (x *Heartbeat) GetAvailableMemory() int64 {
 	return 0
 }
 
+func (x *Heartbeat) GetShortOfMemory() bool {
+	if x != nil {
+		return x.ShortOfMemory
+	}
+	return false
+}
+
+func (x *Heartbeat) GetGpus() []*GPUUse {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Heartbeat) GetBusyPorts() []int32 {
+	if x != nil {
+		return x.BusyPorts
+	}
+	return nil
+}
+
 // Holding is a share as its node knows it.
 type Holding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -415,8 +441,11 @@ type Holding struct {
 	LastBatch   int64 `protobuf:"varint,4,opt,name=last_batch,json=lastBatch" json:"last_batch,omitempty"`
 	TimeLimitNs int64 `protobuf:"varint,5,opt,name=time_limit_ns,json=timeLimitNs" json:"time_limit_ns,omitempty"`
 	// The attempt that is running, if it has been announced.
-	Running       *Slice `protobuf:"bytes,6,opt,name=running" json:"running,omitempty"`
-	Memory        int64  `protobuf:"varint,7,opt,name=memory" json:"memory,omitempty"`
+	Running *Slice `protobuf:"bytes,6,opt,name=running" json:"running,omitempty"`
+	Memory  int64  `protobuf:"varint,7,opt,name=memory" json:"memory,omitempty"`
+	// As in its Open.
+	Gpus          []int32 `protobuf:"varint,8,rep,packed,name=gpus" json:"gpus,omitempty"`
+	Ports         []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -498,6 +527,20 @@ func (x *Holding) GetMemory() int64 {
 		return x.Memory
 	}
 	return 0
+}
+
+func (x *Holding) GetGpus() []int32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Holding) GetPorts() []int32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
 }
 
 // Slice names consecutive tasks of a batch. A task's position counts from 0 within its job.
@@ -1362,9 +1405,13 @@ type Open struct {
 	Environment *Environment           `protobuf:"bytes,3,opt,name=environment" json:"environment,omitempty"`
 	// The agent fills these in for the runner: the folders of the shipped files and of the files that items
 	// refer to, or why the former could not be made.
-	Shipped       string `protobuf:"bytes,4,opt,name=shipped" json:"shipped,omitempty"`
-	Files         string `protobuf:"bytes,5,opt,name=files" json:"files,omitempty"`
-	Error         string `protobuf:"bytes,6,opt,name=error" json:"error,omitempty"`
+	Shipped string   `protobuf:"bytes,4,opt,name=shipped" json:"shipped,omitempty"`
+	Files   string   `protobuf:"bytes,5,opt,name=files" json:"files,omitempty"`
+	Error   string   `protobuf:"bytes,6,opt,name=error" json:"error,omitempty"`
+	Account *Account `protobuf:"bytes,7,opt,name=account" json:"account,omitempty"`
+	// The indexes of the share's GPUs, and a number for each of the spec's ports.
+	Gpus          []int32 `protobuf:"varint,8,rep,packed,name=gpus" json:"gpus,omitempty"`
+	Ports         []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1441,6 +1488,90 @@ func (x *Open) GetError() string {
 	return ""
 }
 
+func (x *Open) GetAccount() *Account {
+	if x != nil {
+		return x.Account
+	}
+	return nil
+}
+
+func (x *Open) GetGpus() []int32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Open) GetPorts() []int32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+// Account is whom a job's tasks run as, on a node whose agent is root.
+type Account struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The submitter's name in the cluster.
+	User string `protobuf:"bytes,1,opt,name=user" json:"user,omitempty"`
+	// The name of their Unix account. Without one they run under private_uid, which is theirs alone.
+	Unix          string `protobuf:"bytes,2,opt,name=unix" json:"unix,omitempty"`
+	PrivateUid    uint32 `protobuf:"varint,3,opt,name=private_uid,json=privateUid" json:"private_uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Account) Reset() {
+	*x = Account{}
+	mi := &file_node_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Account) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Account) ProtoMessage() {}
+
+func (x *Account) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Account.ProtoReflect.Descriptor instead.
+func (*Account) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Account) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Account) GetUnix() string {
+	if x != nil {
+		return x.Unix
+	}
+	return ""
+}
+
+func (x *Account) GetPrivateUid() uint32 {
+	if x != nil {
+		return x.PrivateUid
+	}
+	return 0
+}
+
 type Batch struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Tasks   *Slice                 `protobuf:"bytes,1,opt,name=tasks" json:"tasks,omitempty"`
@@ -1457,7 +1588,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_node_service_proto_msgTypes[17]
+	mi := &file_node_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1469,7 +1600,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[17]
+	mi := &file_node_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1482,7 +1613,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{17}
+	return file_node_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Batch) GetTasks() *Slice {
@@ -1544,14 +1675,18 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12*\n" +
 	"\amachine\x18\x02 \x01(\v2\x10.skep.v1.MachineR\amachine\x12\x1a\n" +
-	"\binstance\x18\x03 \x01(\tR\binstance\"\xb3\x01\n" +
+	"\binstance\x18\x03 \x01(\tR\binstance\"\x9f\x02\n" +
 	"\tHeartbeat\x12,\n" +
 	"\bholdings\x18\x01 \x03(\v2\x10.skep.v1.HoldingR\bholdings\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x03R\aapplied\x12\x1f\n" +
 	"\vinterval_ns\x18\x03 \x01(\x03R\n" +
 	"intervalNs\x12\x12\n" +
 	"\x04load\x18\x04 \x01(\x01R\x04load\x12)\n" +
-	"\x10available_memory\x18\x05 \x01(\x03R\x0favailableMemory\"\xe0\x01\n" +
+	"\x10available_memory\x18\x05 \x01(\x03R\x0favailableMemory\x12&\n" +
+	"\x0fshort_of_memory\x18\x06 \x01(\bR\rshortOfMemory\x12#\n" +
+	"\x04gpus\x18\a \x03(\v2\x0f.skep.v1.GPUUseR\x04gpus\x12\x1d\n" +
+	"\n" +
+	"busy_ports\x18\b \x03(\x05R\tbusyPorts\"\x8a\x02\n" +
 	"\aHolding\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\x03R\x03job\x12(\n" +
@@ -1560,7 +1695,9 @@ const file_node_service_proto_rawDesc = "" +
 	"last_batch\x18\x04 \x01(\x03R\tlastBatch\x12\"\n" +
 	"\rtime_limit_ns\x18\x05 \x01(\x03R\vtimeLimitNs\x12(\n" +
 	"\arunning\x18\x06 \x01(\v2\x0e.skep.v1.SliceR\arunning\x12\x16\n" +
-	"\x06memory\x18\a \x01(\x03R\x06memory\"I\n" +
+	"\x06memory\x18\a \x01(\x03R\x06memory\x12\x12\n" +
+	"\x04gpus\x18\b \x03(\x05R\x04gpus\x12\x14\n" +
+	"\x05ports\x18\t \x03(\x05R\x05ports\"I\n" +
 	"\x05Slice\x12\x14\n" +
 	"\x05batch\x18\x01 \x01(\x03R\x05batch\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x14\n" +
@@ -1616,14 +1753,22 @@ const file_node_service_proto_rawDesc = "" +
 	"\rtime_limit_ns\x18\x05 \x01(\x03H\x00R\vtimeLimitNs\x12\x1a\n" +
 	"\arelease\x18\x06 \x01(\bH\x00R\arelease\x12\x14\n" +
 	"\x04stop\x18\a \x01(\bH\x00R\x04stopB\x06\n" +
-	"\x04kind\"\xbc\x01\n" +
+	"\x04kind\"\x92\x02\n" +
 	"\x04Open\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x126\n" +
 	"\venvironment\x18\x03 \x01(\v2\x14.skep.v1.EnvironmentR\venvironment\x12\x18\n" +
 	"\ashipped\x18\x04 \x01(\tR\ashipped\x12\x14\n" +
 	"\x05files\x18\x05 \x01(\tR\x05files\x12\x14\n" +
-	"\x05error\x18\x06 \x01(\tR\x05error\"\x8b\x01\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\x12*\n" +
+	"\aaccount\x18\a \x01(\v2\x10.skep.v1.AccountR\aaccount\x12\x12\n" +
+	"\x04gpus\x18\b \x03(\x05R\x04gpus\x12\x14\n" +
+	"\x05ports\x18\t \x03(\x05R\x05ports\"R\n" +
+	"\aAccount\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
+	"\x04unix\x18\x02 \x01(\tR\x04unix\x12\x1f\n" +
+	"\vprivate_uid\x18\x03 \x01(\rR\n" +
+	"privateUid\"\x8b\x01\n" +
 	"\x05Batch\x12$\n" +
 	"\x05tasks\x18\x01 \x01(\v2\x0e.skep.v1.SliceR\x05tasks\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x16\n" +
@@ -1647,7 +1792,7 @@ func file_node_service_proto_rawDescGZIP() []byte {
 	return file_node_service_proto_rawDescData
 }
 
-var file_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_node_service_proto_goTypes = []any{
 	(*FetchRequest)(nil), // 0: skep.v1.FetchRequest
 	(*JoinRequest)(nil),  // 1: skep.v1.JoinRequest
@@ -1666,53 +1811,57 @@ var file_node_service_proto_goTypes = []any{
 	(*Terms)(nil),        // 14: skep.v1.Terms
 	(*Order)(nil),        // 15: skep.v1.Order
 	(*Open)(nil),         // 16: skep.v1.Open
-	(*Batch)(nil),        // 17: skep.v1.Batch
-	(*Machine)(nil),      // 18: skep.v1.Machine
-	(*Resources)(nil),    // 19: skep.v1.Resources
-	(*Attempt)(nil),      // 20: skep.v1.Attempt
-	(Stream)(0),          // 21: skep.v1.Stream
-	(*JobSpec)(nil),      // 22: skep.v1.JobSpec
-	(*Environment)(nil),  // 23: skep.v1.Environment
-	(*FilePieces)(nil),   // 24: skep.v1.FilePieces
+	(*Account)(nil),      // 17: skep.v1.Account
+	(*Batch)(nil),        // 18: skep.v1.Batch
+	(*Machine)(nil),      // 19: skep.v1.Machine
+	(*GPUUse)(nil),       // 20: skep.v1.GPUUse
+	(*Resources)(nil),    // 21: skep.v1.Resources
+	(*Attempt)(nil),      // 22: skep.v1.Attempt
+	(Stream)(0),          // 23: skep.v1.Stream
+	(*JobSpec)(nil),      // 24: skep.v1.JobSpec
+	(*Environment)(nil),  // 25: skep.v1.Environment
+	(*FilePieces)(nil),   // 26: skep.v1.FilePieces
 }
 var file_node_service_proto_depIdxs = []int32{
 	4,  // 0: skep.v1.Report.hello:type_name -> skep.v1.Hello
 	5,  // 1: skep.v1.Report.heartbeat:type_name -> skep.v1.Heartbeat
 	8,  // 2: skep.v1.Report.events:type_name -> skep.v1.Event
-	18, // 3: skep.v1.Hello.machine:type_name -> skep.v1.Machine
+	19, // 3: skep.v1.Hello.machine:type_name -> skep.v1.Machine
 	6,  // 4: skep.v1.Heartbeat.holdings:type_name -> skep.v1.Holding
-	19, // 5: skep.v1.Holding.needs:type_name -> skep.v1.Resources
-	7,  // 6: skep.v1.Holding.running:type_name -> skep.v1.Slice
-	7,  // 7: skep.v1.Event.tasks:type_name -> skep.v1.Slice
-	11, // 8: skep.v1.Event.started:type_name -> skep.v1.Started
-	12, // 9: skep.v1.Event.chunk:type_name -> skep.v1.Chunk
-	20, // 10: skep.v1.Event.result:type_name -> skep.v1.Attempt
-	6,  // 11: skep.v1.Event.opened:type_name -> skep.v1.Holding
-	9,  // 12: skep.v1.Event.ready:type_name -> skep.v1.Ready
-	20, // 13: skep.v1.Event.not_ready:type_name -> skep.v1.Attempt
-	10, // 14: skep.v1.Event.answers:type_name -> skep.v1.Answers
-	12, // 15: skep.v1.Event.printed:type_name -> skep.v1.Chunk
-	12, // 16: skep.v1.Answers.values:type_name -> skep.v1.Chunk
-	21, // 17: skep.v1.Chunk.stream:type_name -> skep.v1.Stream
-	15, // 18: skep.v1.Orders.orders:type_name -> skep.v1.Order
-	14, // 19: skep.v1.Orders.terms:type_name -> skep.v1.Terms
-	16, // 20: skep.v1.Order.open:type_name -> skep.v1.Open
-	17, // 21: skep.v1.Order.batch:type_name -> skep.v1.Batch
-	7,  // 22: skep.v1.Order.abort:type_name -> skep.v1.Slice
-	22, // 23: skep.v1.Open.spec:type_name -> skep.v1.JobSpec
-	23, // 24: skep.v1.Open.environment:type_name -> skep.v1.Environment
-	7,  // 25: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
-	1,  // 26: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
-	3,  // 27: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
-	0,  // 28: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
-	2,  // 29: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
-	13, // 30: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
-	24, // 31: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
-	29, // [29:32] is the sub-list for method output_type
-	26, // [26:29] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	20, // 5: skep.v1.Heartbeat.gpus:type_name -> skep.v1.GPUUse
+	21, // 6: skep.v1.Holding.needs:type_name -> skep.v1.Resources
+	7,  // 7: skep.v1.Holding.running:type_name -> skep.v1.Slice
+	7,  // 8: skep.v1.Event.tasks:type_name -> skep.v1.Slice
+	11, // 9: skep.v1.Event.started:type_name -> skep.v1.Started
+	12, // 10: skep.v1.Event.chunk:type_name -> skep.v1.Chunk
+	22, // 11: skep.v1.Event.result:type_name -> skep.v1.Attempt
+	6,  // 12: skep.v1.Event.opened:type_name -> skep.v1.Holding
+	9,  // 13: skep.v1.Event.ready:type_name -> skep.v1.Ready
+	22, // 14: skep.v1.Event.not_ready:type_name -> skep.v1.Attempt
+	10, // 15: skep.v1.Event.answers:type_name -> skep.v1.Answers
+	12, // 16: skep.v1.Event.printed:type_name -> skep.v1.Chunk
+	12, // 17: skep.v1.Answers.values:type_name -> skep.v1.Chunk
+	23, // 18: skep.v1.Chunk.stream:type_name -> skep.v1.Stream
+	15, // 19: skep.v1.Orders.orders:type_name -> skep.v1.Order
+	14, // 20: skep.v1.Orders.terms:type_name -> skep.v1.Terms
+	16, // 21: skep.v1.Order.open:type_name -> skep.v1.Open
+	18, // 22: skep.v1.Order.batch:type_name -> skep.v1.Batch
+	7,  // 23: skep.v1.Order.abort:type_name -> skep.v1.Slice
+	24, // 24: skep.v1.Open.spec:type_name -> skep.v1.JobSpec
+	25, // 25: skep.v1.Open.environment:type_name -> skep.v1.Environment
+	17, // 26: skep.v1.Open.account:type_name -> skep.v1.Account
+	7,  // 27: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
+	1,  // 28: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
+	3,  // 29: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
+	0,  // 30: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
+	2,  // 31: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
+	13, // 32: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
+	26, // 33: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
+	31, // [31:34] is the sub-list for method output_type
+	28, // [28:31] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_node_service_proto_init() }
@@ -1749,7 +1898,7 @@ func file_node_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_service_proto_rawDesc), len(file_node_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
