@@ -49,7 +49,7 @@ func Dir(h home.Home, name string) (string, error) {
 		name = known[0]
 	}
 	name = cmp.Or(name, h.Host)
-	return h.AgentDir(name), spec.ValidateNodeName(name)
+	return h.AgentDir(name), spec.ValidateName("node", name)
 }
 
 // Joined says where the agent in a folder has joined another home's cluster, if it has.

@@ -46,7 +46,7 @@ func addServerFlags(flags *pflag.FlagSet, config *server.Config) {
 func addAgentFlags(flags *pflag.FlagSet, config *agent.Config) {
 	flags.Func("name", "the node's `NAME` (default: the machine's)", func(text string) error {
 		config.Name = text
-		return spec.ValidateNodeName(text)
+		return spec.ValidateName("node", text)
 	})
 	flags.Func("cpus", "offer `N` CPUs (default: all)", func(text string) (err error) {
 		config.MilliCPUs, err = spec.ParseCPUs(text)

@@ -71,7 +71,7 @@ func (s *Server) token(ctx context.Context, credential auth.Credential, valid in
 
 // Join admits a node. Its identity and the use of the invitation are one commit.
 func (s *Server) Join(ctx context.Context, request *api.JoinRequest) (*api.JoinResponse, error) {
-	if err := spec.ValidateNodeName(request.GetName()); err != nil {
+	if err := spec.ValidateName("node", request.GetName()); err != nil {
 		return nil, invalid(err)
 	}
 	if len(request.GetSecret()) != auth.SecretBytes {

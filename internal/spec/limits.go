@@ -23,7 +23,12 @@ const (
 	MinMilliCPUs = 10
 	MaxMilliCPUs = 10_000 * 1000
 	MaxSize      = 1 << 50
-	MaxDuration  = 10 * 365 * 24 * time.Hour
+	MaxGPUs      = 64
+	// MaxNamedResources and MaxPorts bound the kinds that a task needs, and MaxCount how many there are of one.
+	MaxNamedResources = 64
+	MaxPorts          = 64
+	MaxCount          = 1_000_000_000
+	MaxDuration       = 10 * 365 * 24 * time.Hour
 
 	// maxNumber is exact in JSON.
 	maxNumber = 1e15

@@ -138,11 +138,11 @@ func copyField(to, from protoreflect.Message, path string) {
 	}
 }
 
-// ValidateNodeName allows what is safe in a path, a list and a command line.
-func ValidateNodeName(name string) error {
+// ValidateName allows what is safe in a path, a list and a command line. kind is what it names.
+func ValidateName(kind, name string) error {
 	const inner = "-_."
 	if name == "" || len(name) > 100 || strings.Trim(name, alphanumeric+inner) != "" || strings.Contains(inner, name[:1]) {
-		return fmt.Errorf("%q cannot name a node: use up to 100 letters, digits, dots, dashes and underscores, and begin with a letter or digit", name)
+		return fmt.Errorf("%.120q cannot name a %s: use up to 100 letters, digits, dots, dashes and underscores, and begin with a letter or digit", name, kind)
 	}
 	return nil
 }
