@@ -1404,14 +1404,16 @@ type Open struct {
 	Spec        *JobSpec               `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
 	Environment *Environment           `protobuf:"bytes,3,opt,name=environment" json:"environment,omitempty"`
 	// The agent fills these in for the runner: the folders of the shipped files and of the files that items
-	// refer to, or why the former could not be made.
+	// refer to, or why the share cannot run on this node.
 	Shipped string   `protobuf:"bytes,4,opt,name=shipped" json:"shipped,omitempty"`
 	Files   string   `protobuf:"bytes,5,opt,name=files" json:"files,omitempty"`
 	Error   string   `protobuf:"bytes,6,opt,name=error" json:"error,omitempty"`
 	Account *Account `protobuf:"bytes,7,opt,name=account" json:"account,omitempty"`
 	// The indexes of the share's GPUs, and a number for each of the spec's ports.
-	Gpus          []int32 `protobuf:"varint,8,rep,packed,name=gpus" json:"gpus,omitempty"`
-	Ports         []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
+	Gpus  []int32 `protobuf:"varint,8,rep,packed,name=gpus" json:"gpus,omitempty"`
+	Ports []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
+	// The agent fills this in too, unless it gives an error.
+	Confinement   *Confinement `protobuf:"bytes,10,opt,name=confinement" json:"confinement,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1509,6 +1511,241 @@ func (x *Open) GetPorts() []int32 {
 	return nil
 }
 
+func (x *Open) GetConfinement() *Confinement {
+	if x != nil {
+		return x.Confinement
+	}
+	return nil
+}
+
+// Confinement is how a runner must run a share's tasks. Its login and cgroup are the same for all its shares.
+type Confinement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Login *Login                 `protobuf:"bytes,1,opt,name=login" json:"login,omitempty"`
+	// Absent if the node has no cgroups.
+	Cgroup *Cgroup `protobuf:"bytes,2,opt,name=cgroup" json:"cgroup,omitempty"`
+	// The node's variables, as far as this login may see them.
+	Environment []string `protobuf:"bytes,3,rep,name=environment" json:"environment,omitempty"`
+	// For a private uid, the folder that stands in for a home.
+	Scratch       string `protobuf:"bytes,4,opt,name=scratch" json:"scratch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Confinement) Reset() {
+	*x = Confinement{}
+	mi := &file_node_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Confinement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Confinement) ProtoMessage() {}
+
+func (x *Confinement) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Confinement.ProtoReflect.Descriptor instead.
+func (*Confinement) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Confinement) GetLogin() *Login {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+func (x *Confinement) GetCgroup() *Cgroup {
+	if x != nil {
+		return x.Cgroup
+	}
+	return nil
+}
+
+func (x *Confinement) GetEnvironment() []string {
+	if x != nil {
+		return x.Environment
+	}
+	return nil
+}
+
+func (x *Confinement) GetScratch() string {
+	if x != nil {
+		return x.Scratch
+	}
+	return ""
+}
+
+// Login is an account as one node knows it.
+type Login struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Uid    uint32                 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
+	Gid    uint32                 `protobuf:"varint,2,opt,name=gid" json:"gid,omitempty"`
+	Groups []uint32               `protobuf:"varint,3,rep,packed,name=groups" json:"groups,omitempty"`
+	Name   string                 `protobuf:"bytes,4,opt,name=name" json:"name,omitempty"`
+	// Empty for a private uid.
+	Home          string `protobuf:"bytes,5,opt,name=home" json:"home,omitempty"`
+	Shell         string `protobuf:"bytes,6,opt,name=shell" json:"shell,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Login) Reset() {
+	*x = Login{}
+	mi := &file_node_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Login) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Login) ProtoMessage() {}
+
+func (x *Login) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Login.ProtoReflect.Descriptor instead.
+func (*Login) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Login) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *Login) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *Login) GetGroups() []uint32 {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *Login) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Login) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
+func (x *Login) GetShell() string {
+	if x != nil {
+		return x.Shell
+	}
+	return ""
+}
+
+// Cgroup is a control group's folder for each controller, or nothing for one that the node lacks.
+type Cgroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Version 2, in which the folders are one.
+	Unified       bool   `protobuf:"varint,1,opt,name=unified" json:"unified,omitempty"`
+	Memory        string `protobuf:"bytes,2,opt,name=memory" json:"memory,omitempty"`
+	Cpu           string `protobuf:"bytes,3,opt,name=cpu" json:"cpu,omitempty"`
+	Pids          string `protobuf:"bytes,4,opt,name=pids" json:"pids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cgroup) Reset() {
+	*x = Cgroup{}
+	mi := &file_node_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cgroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cgroup) ProtoMessage() {}
+
+func (x *Cgroup) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cgroup.ProtoReflect.Descriptor instead.
+func (*Cgroup) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Cgroup) GetUnified() bool {
+	if x != nil {
+		return x.Unified
+	}
+	return false
+}
+
+func (x *Cgroup) GetMemory() string {
+	if x != nil {
+		return x.Memory
+	}
+	return ""
+}
+
+func (x *Cgroup) GetCpu() string {
+	if x != nil {
+		return x.Cpu
+	}
+	return ""
+}
+
+func (x *Cgroup) GetPids() string {
+	if x != nil {
+		return x.Pids
+	}
+	return ""
+}
+
 // Account is whom a job's tasks run as, on a node whose agent is root.
 type Account struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1523,7 +1760,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_node_service_proto_msgTypes[17]
+	mi := &file_node_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1772,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[17]
+	mi := &file_node_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1785,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{17}
+	return file_node_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Account) GetUser() string {
@@ -1588,7 +1825,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_node_service_proto_msgTypes[18]
+	mi := &file_node_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1837,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[18]
+	mi := &file_node_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1850,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{18}
+	return file_node_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Batch) GetTasks() *Slice {
@@ -1753,7 +1990,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\rtime_limit_ns\x18\x05 \x01(\x03H\x00R\vtimeLimitNs\x12\x1a\n" +
 	"\arelease\x18\x06 \x01(\bH\x00R\arelease\x12\x14\n" +
 	"\x04stop\x18\a \x01(\bH\x00R\x04stopB\x06\n" +
-	"\x04kind\"\x92\x02\n" +
+	"\x04kind\"\xca\x02\n" +
 	"\x04Open\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x126\n" +
@@ -1763,7 +2000,26 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05error\x18\x06 \x01(\tR\x05error\x12*\n" +
 	"\aaccount\x18\a \x01(\v2\x10.skep.v1.AccountR\aaccount\x12\x12\n" +
 	"\x04gpus\x18\b \x03(\x05R\x04gpus\x12\x14\n" +
-	"\x05ports\x18\t \x03(\x05R\x05ports\"R\n" +
+	"\x05ports\x18\t \x03(\x05R\x05ports\x126\n" +
+	"\vconfinement\x18\n" +
+	" \x01(\v2\x14.skep.v1.ConfinementR\vconfinement\"\x98\x01\n" +
+	"\vConfinement\x12$\n" +
+	"\x05login\x18\x01 \x01(\v2\x0e.skep.v1.LoginR\x05login\x12'\n" +
+	"\x06cgroup\x18\x02 \x01(\v2\x0f.skep.v1.CgroupR\x06cgroup\x12 \n" +
+	"\venvironment\x18\x03 \x03(\tR\venvironment\x12\x18\n" +
+	"\ascratch\x18\x04 \x01(\tR\ascratch\"\x81\x01\n" +
+	"\x05Login\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\rR\x06groups\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x12\n" +
+	"\x04home\x18\x05 \x01(\tR\x04home\x12\x14\n" +
+	"\x05shell\x18\x06 \x01(\tR\x05shell\"`\n" +
+	"\x06Cgroup\x12\x18\n" +
+	"\aunified\x18\x01 \x01(\bR\aunified\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x10\n" +
+	"\x03cpu\x18\x03 \x01(\tR\x03cpu\x12\x12\n" +
+	"\x04pids\x18\x04 \x01(\tR\x04pids\"R\n" +
 	"\aAccount\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
 	"\x04unix\x18\x02 \x01(\tR\x04unix\x12\x1f\n" +
@@ -1792,7 +2048,7 @@ func file_node_service_proto_rawDescGZIP() []byte {
 	return file_node_service_proto_rawDescData
 }
 
-var file_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_node_service_proto_goTypes = []any{
 	(*FetchRequest)(nil), // 0: skep.v1.FetchRequest
 	(*JoinRequest)(nil),  // 1: skep.v1.JoinRequest
@@ -1811,57 +2067,63 @@ var file_node_service_proto_goTypes = []any{
 	(*Terms)(nil),        // 14: skep.v1.Terms
 	(*Order)(nil),        // 15: skep.v1.Order
 	(*Open)(nil),         // 16: skep.v1.Open
-	(*Account)(nil),      // 17: skep.v1.Account
-	(*Batch)(nil),        // 18: skep.v1.Batch
-	(*Machine)(nil),      // 19: skep.v1.Machine
-	(*GPUUse)(nil),       // 20: skep.v1.GPUUse
-	(*Resources)(nil),    // 21: skep.v1.Resources
-	(*Attempt)(nil),      // 22: skep.v1.Attempt
-	(Stream)(0),          // 23: skep.v1.Stream
-	(*JobSpec)(nil),      // 24: skep.v1.JobSpec
-	(*Environment)(nil),  // 25: skep.v1.Environment
-	(*FilePieces)(nil),   // 26: skep.v1.FilePieces
+	(*Confinement)(nil),  // 17: skep.v1.Confinement
+	(*Login)(nil),        // 18: skep.v1.Login
+	(*Cgroup)(nil),       // 19: skep.v1.Cgroup
+	(*Account)(nil),      // 20: skep.v1.Account
+	(*Batch)(nil),        // 21: skep.v1.Batch
+	(*Machine)(nil),      // 22: skep.v1.Machine
+	(*GPUUse)(nil),       // 23: skep.v1.GPUUse
+	(*Resources)(nil),    // 24: skep.v1.Resources
+	(*Attempt)(nil),      // 25: skep.v1.Attempt
+	(Stream)(0),          // 26: skep.v1.Stream
+	(*JobSpec)(nil),      // 27: skep.v1.JobSpec
+	(*Environment)(nil),  // 28: skep.v1.Environment
+	(*FilePieces)(nil),   // 29: skep.v1.FilePieces
 }
 var file_node_service_proto_depIdxs = []int32{
 	4,  // 0: skep.v1.Report.hello:type_name -> skep.v1.Hello
 	5,  // 1: skep.v1.Report.heartbeat:type_name -> skep.v1.Heartbeat
 	8,  // 2: skep.v1.Report.events:type_name -> skep.v1.Event
-	19, // 3: skep.v1.Hello.machine:type_name -> skep.v1.Machine
+	22, // 3: skep.v1.Hello.machine:type_name -> skep.v1.Machine
 	6,  // 4: skep.v1.Heartbeat.holdings:type_name -> skep.v1.Holding
-	20, // 5: skep.v1.Heartbeat.gpus:type_name -> skep.v1.GPUUse
-	21, // 6: skep.v1.Holding.needs:type_name -> skep.v1.Resources
+	23, // 5: skep.v1.Heartbeat.gpus:type_name -> skep.v1.GPUUse
+	24, // 6: skep.v1.Holding.needs:type_name -> skep.v1.Resources
 	7,  // 7: skep.v1.Holding.running:type_name -> skep.v1.Slice
 	7,  // 8: skep.v1.Event.tasks:type_name -> skep.v1.Slice
 	11, // 9: skep.v1.Event.started:type_name -> skep.v1.Started
 	12, // 10: skep.v1.Event.chunk:type_name -> skep.v1.Chunk
-	22, // 11: skep.v1.Event.result:type_name -> skep.v1.Attempt
+	25, // 11: skep.v1.Event.result:type_name -> skep.v1.Attempt
 	6,  // 12: skep.v1.Event.opened:type_name -> skep.v1.Holding
 	9,  // 13: skep.v1.Event.ready:type_name -> skep.v1.Ready
-	22, // 14: skep.v1.Event.not_ready:type_name -> skep.v1.Attempt
+	25, // 14: skep.v1.Event.not_ready:type_name -> skep.v1.Attempt
 	10, // 15: skep.v1.Event.answers:type_name -> skep.v1.Answers
 	12, // 16: skep.v1.Event.printed:type_name -> skep.v1.Chunk
 	12, // 17: skep.v1.Answers.values:type_name -> skep.v1.Chunk
-	23, // 18: skep.v1.Chunk.stream:type_name -> skep.v1.Stream
+	26, // 18: skep.v1.Chunk.stream:type_name -> skep.v1.Stream
 	15, // 19: skep.v1.Orders.orders:type_name -> skep.v1.Order
 	14, // 20: skep.v1.Orders.terms:type_name -> skep.v1.Terms
 	16, // 21: skep.v1.Order.open:type_name -> skep.v1.Open
-	18, // 22: skep.v1.Order.batch:type_name -> skep.v1.Batch
+	21, // 22: skep.v1.Order.batch:type_name -> skep.v1.Batch
 	7,  // 23: skep.v1.Order.abort:type_name -> skep.v1.Slice
-	24, // 24: skep.v1.Open.spec:type_name -> skep.v1.JobSpec
-	25, // 25: skep.v1.Open.environment:type_name -> skep.v1.Environment
-	17, // 26: skep.v1.Open.account:type_name -> skep.v1.Account
-	7,  // 27: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
-	1,  // 28: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
-	3,  // 29: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
-	0,  // 30: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
-	2,  // 31: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
-	13, // 32: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
-	26, // 33: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
-	31, // [31:34] is the sub-list for method output_type
-	28, // [28:31] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	27, // 24: skep.v1.Open.spec:type_name -> skep.v1.JobSpec
+	28, // 25: skep.v1.Open.environment:type_name -> skep.v1.Environment
+	20, // 26: skep.v1.Open.account:type_name -> skep.v1.Account
+	17, // 27: skep.v1.Open.confinement:type_name -> skep.v1.Confinement
+	18, // 28: skep.v1.Confinement.login:type_name -> skep.v1.Login
+	19, // 29: skep.v1.Confinement.cgroup:type_name -> skep.v1.Cgroup
+	7,  // 30: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
+	1,  // 31: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
+	3,  // 32: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
+	0,  // 33: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
+	2,  // 34: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
+	13, // 35: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
+	29, // 36: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
+	34, // [34:37] is the sub-list for method output_type
+	31, // [31:34] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_node_service_proto_init() }
@@ -1898,7 +2160,7 @@ func file_node_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_service_proto_rawDesc), len(file_node_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,7 @@ type Instruction struct {
 	PatienceNs int64 `protobuf:"varint,2,opt,name=patience_ns,json=patienceNs" json:"patience_ns,omitempty"`
 	// The server has stored the spool's events up to here.
 	Stored        *SpoolMark `protobuf:"bytes,3,opt,name=stored" json:"stored,omitempty"`
+	Overrun       *Overrun   `protobuf:"bytes,4,opt,name=overrun" json:"overrun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -84,10 +85,70 @@ func (x *Instruction) GetStored() *SpoolMark {
 	return nil
 }
 
+func (x *Instruction) GetOverrun() *Overrun {
+	if x != nil {
+		return x.Overrun
+	}
+	return nil
+}
+
+// Overrun is the watchdog's finding that a share's processes must be killed for their memory.
+type Overrun struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The runner's children at the time, which tell one task from the next.
+	Pids          []int32 `protobuf:"varint,1,rep,packed,name=pids" json:"pids,omitempty"`
+	Memory        int64   `protobuf:"varint,2,opt,name=memory" json:"memory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Overrun) Reset() {
+	*x = Overrun{}
+	mi := &file_runner_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Overrun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Overrun) ProtoMessage() {}
+
+func (x *Overrun) ProtoReflect() protoreflect.Message {
+	mi := &file_runner_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Overrun.ProtoReflect.Descriptor instead.
+func (*Overrun) Descriptor() ([]byte, []int) {
+	return file_runner_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Overrun) GetPids() []int32 {
+	if x != nil {
+		return x.Pids
+	}
+	return nil
+}
+
+func (x *Overrun) GetMemory() int64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
 // RunnerStatus goes from a runner to the agent. Each one replaces the last.
 type RunnerStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Pid   int32                  `protobuf:"varint,1,opt,name=pid" json:"pid,omitempty"`
 	// Absent while the runner is idle.
 	Holding *Holding   `protobuf:"bytes,2,opt,name=holding" json:"holding,omitempty"`
 	Written *SpoolMark `protobuf:"bytes,3,opt,name=written" json:"written,omitempty"`
@@ -99,7 +160,7 @@ type RunnerStatus struct {
 
 func (x *RunnerStatus) Reset() {
 	*x = RunnerStatus{}
-	mi := &file_runner_proto_msgTypes[1]
+	mi := &file_runner_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -111,7 +172,7 @@ func (x *RunnerStatus) String() string {
 func (*RunnerStatus) ProtoMessage() {}
 
 func (x *RunnerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_runner_proto_msgTypes[1]
+	mi := &file_runner_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -124,14 +185,7 @@ func (x *RunnerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunnerStatus.ProtoReflect.Descriptor instead.
 func (*RunnerStatus) Descriptor() ([]byte, []int) {
-	return file_runner_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *RunnerStatus) GetPid() int32 {
-	if x != nil {
-		return x.Pid
-	}
-	return 0
+	return file_runner_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *RunnerStatus) GetHolding() *Holding {
@@ -166,7 +220,7 @@ type SpoolMark struct {
 
 func (x *SpoolMark) Reset() {
 	*x = SpoolMark{}
-	mi := &file_runner_proto_msgTypes[2]
+	mi := &file_runner_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -178,7 +232,7 @@ func (x *SpoolMark) String() string {
 func (*SpoolMark) ProtoMessage() {}
 
 func (x *SpoolMark) ProtoReflect() protoreflect.Message {
-	mi := &file_runner_proto_msgTypes[2]
+	mi := &file_runner_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -191,7 +245,7 @@ func (x *SpoolMark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpoolMark.ProtoReflect.Descriptor instead.
 func (*SpoolMark) Descriptor() ([]byte, []int) {
-	return file_runner_proto_rawDescGZIP(), []int{2}
+	return file_runner_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SpoolMark) GetGeneration() int64 {
@@ -208,26 +262,133 @@ func (x *SpoolMark) GetOffset() int64 {
 	return 0
 }
 
+// RunnerRecord is what an agent notes about a runner for its successor. A runner has its user's rights, so
+// it is believed only where it agrees with this.
+type RunnerRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These tell its process from any other.
+	Boot   string  `protobuf:"bytes,1,opt,name=boot" json:"boot,omitempty"`
+	Pid    int32   `protobuf:"varint,2,opt,name=pid" json:"pid,omitempty"`
+	Start  uint64  `protobuf:"varint,3,opt,name=start" json:"start,omitempty"`
+	Uid    uint32  `protobuf:"varint,4,opt,name=uid" json:"uid,omitempty"`
+	Cgroup *Cgroup `protobuf:"bytes,5,opt,name=cgroup" json:"cgroup,omitempty"`
+	// The last share that it was given, and that share's folder if it has one.
+	Holding       *Holding `protobuf:"bytes,6,opt,name=holding" json:"holding,omitempty"`
+	Folder        string   `protobuf:"bytes,7,opt,name=folder" json:"folder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunnerRecord) Reset() {
+	*x = RunnerRecord{}
+	mi := &file_runner_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunnerRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunnerRecord) ProtoMessage() {}
+
+func (x *RunnerRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_runner_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunnerRecord.ProtoReflect.Descriptor instead.
+func (*RunnerRecord) Descriptor() ([]byte, []int) {
+	return file_runner_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RunnerRecord) GetBoot() string {
+	if x != nil {
+		return x.Boot
+	}
+	return ""
+}
+
+func (x *RunnerRecord) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *RunnerRecord) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *RunnerRecord) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *RunnerRecord) GetCgroup() *Cgroup {
+	if x != nil {
+		return x.Cgroup
+	}
+	return nil
+}
+
+func (x *RunnerRecord) GetHolding() *Holding {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
+}
+
+func (x *RunnerRecord) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
 var File_runner_proto protoreflect.FileDescriptor
 
 const file_runner_proto_rawDesc = "" +
 	"\n" +
-	"\frunner.proto\x12\askep.v1\x1a\x12node_service.proto\"\x82\x01\n" +
+	"\frunner.proto\x12\askep.v1\x1a\x12node_service.proto\"\xae\x01\n" +
 	"\vInstruction\x12&\n" +
 	"\x06orders\x18\x01 \x03(\v2\x0e.skep.v1.OrderR\x06orders\x12\x1f\n" +
 	"\vpatience_ns\x18\x02 \x01(\x03R\n" +
 	"patienceNs\x12*\n" +
-	"\x06stored\x18\x03 \x01(\v2\x12.skep.v1.SpoolMarkR\x06stored\"\x92\x01\n" +
-	"\fRunnerStatus\x12\x10\n" +
-	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12*\n" +
+	"\x06stored\x18\x03 \x01(\v2\x12.skep.v1.SpoolMarkR\x06stored\x12*\n" +
+	"\aoverrun\x18\x04 \x01(\v2\x10.skep.v1.OverrunR\aoverrun\"5\n" +
+	"\aOverrun\x12\x12\n" +
+	"\x04pids\x18\x01 \x03(\x05R\x04pids\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\x03R\x06memory\"\x86\x01\n" +
+	"\fRunnerStatus\x12*\n" +
 	"\aholding\x18\x02 \x01(\v2\x10.skep.v1.HoldingR\aholding\x12,\n" +
 	"\awritten\x18\x03 \x01(\v2\x12.skep.v1.SpoolMarkR\awritten\x12\x16\n" +
-	"\x06stored\x18\x04 \x01(\x03R\x06stored\"C\n" +
+	"\x06stored\x18\x04 \x01(\x03R\x06storedJ\x04\b\x01\x10\x02\"C\n" +
 	"\tSpoolMark\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x03R\n" +
 	"generation\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offsetB*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xc9\x01\n" +
+	"\fRunnerRecord\x12\x12\n" +
+	"\x04boot\x18\x01 \x01(\tR\x04boot\x12\x10\n" +
+	"\x03pid\x18\x02 \x01(\x05R\x03pid\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\x04R\x05start\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\rR\x03uid\x12'\n" +
+	"\x06cgroup\x18\x05 \x01(\v2\x0f.skep.v1.CgroupR\x06cgroup\x12*\n" +
+	"\aholding\x18\x06 \x01(\v2\x10.skep.v1.HoldingR\aholding\x12\x16\n" +
+	"\x06folder\x18\a \x01(\tR\x06folderB*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_runner_proto_rawDescOnce sync.Once
@@ -241,24 +402,30 @@ func file_runner_proto_rawDescGZIP() []byte {
 	return file_runner_proto_rawDescData
 }
 
-var file_runner_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_runner_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_runner_proto_goTypes = []any{
 	(*Instruction)(nil),  // 0: skep.v1.Instruction
-	(*RunnerStatus)(nil), // 1: skep.v1.RunnerStatus
-	(*SpoolMark)(nil),    // 2: skep.v1.SpoolMark
-	(*Order)(nil),        // 3: skep.v1.Order
-	(*Holding)(nil),      // 4: skep.v1.Holding
+	(*Overrun)(nil),      // 1: skep.v1.Overrun
+	(*RunnerStatus)(nil), // 2: skep.v1.RunnerStatus
+	(*SpoolMark)(nil),    // 3: skep.v1.SpoolMark
+	(*RunnerRecord)(nil), // 4: skep.v1.RunnerRecord
+	(*Order)(nil),        // 5: skep.v1.Order
+	(*Holding)(nil),      // 6: skep.v1.Holding
+	(*Cgroup)(nil),       // 7: skep.v1.Cgroup
 }
 var file_runner_proto_depIdxs = []int32{
-	3, // 0: skep.v1.Instruction.orders:type_name -> skep.v1.Order
-	2, // 1: skep.v1.Instruction.stored:type_name -> skep.v1.SpoolMark
-	4, // 2: skep.v1.RunnerStatus.holding:type_name -> skep.v1.Holding
-	2, // 3: skep.v1.RunnerStatus.written:type_name -> skep.v1.SpoolMark
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 0: skep.v1.Instruction.orders:type_name -> skep.v1.Order
+	3, // 1: skep.v1.Instruction.stored:type_name -> skep.v1.SpoolMark
+	1, // 2: skep.v1.Instruction.overrun:type_name -> skep.v1.Overrun
+	6, // 3: skep.v1.RunnerStatus.holding:type_name -> skep.v1.Holding
+	3, // 4: skep.v1.RunnerStatus.written:type_name -> skep.v1.SpoolMark
+	7, // 5: skep.v1.RunnerRecord.cgroup:type_name -> skep.v1.Cgroup
+	6, // 6: skep.v1.RunnerRecord.holding:type_name -> skep.v1.Holding
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_runner_proto_init() }
@@ -273,7 +440,7 @@ func file_runner_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runner_proto_rawDesc), len(file_runner_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

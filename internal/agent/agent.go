@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/cgroup"
 	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/home"
 	"github.com/skep/skep/internal/process"
@@ -30,9 +31,22 @@ type Config struct {
 	// home's own server.
 	Join string
 	Name string
-	// MilliCPUs and Memory are what the node offers. By default it is all that the machine has.
-	MilliCPUs, Memory int64
-	Labels            map[string]string
+	// MilliCPUs, Memory and Disk are what the node offers. By default that is all that the machine has, less
+	// KeepMemory.
+	MilliCPUs, Memory, Disk int64
+	KeepMemory              *int64
+	// GPUs holds the indexes of those to offer. Nil is all, and empty is none.
+	GPUs   []int32
+	Named  map[string]int64
+	Ports  []*api.PortRange
+	Labels map[string]string
+	// Scratch is where shares get their folders.
+	Scratch string
+	// MaxProcesses bounds the processes and threads of each share.
+	MaxProcesses int64
+	NoCgroups    bool
+	// AnyUser has an agent without root take everyone's jobs, and run them under its own account.
+	AnyUser bool
 	// CacheBytes bounds the node's copies of shipped files.
 	CacheBytes int64
 	// Leave, when closed, has the agent end its tasks, give them back and exit. When the context ends
@@ -41,23 +55,24 @@ type Config struct {
 }
 
 type agent struct {
+	*host
 	name     string
 	instance string
-	machine  *api.Machine
-	client   *client.Client
+	// boot tells this start of the machine from others.
+	boot   string
+	client *client.Client
 	// dir holds the runners' files, and program starts one.
 	dir, program string
 	cache        *ship.Cache
-	// shipped holds a folder for each share that has shipped files.
-	shipped string
 
 	inbox chan func()
 	// done is closed when the inbox is no longer read.
 	done <-chan struct{}
 	// ready is called once, when the server has first answered.
 	ready func()
-	// failure ends the agent.
+	// failure ends the agent. If the node was revoked, it ends the tasks too.
 	failure error
+	revoked bool
 
 	stream *stream
 	terms  *api.Terms
@@ -72,15 +87,16 @@ type agent struct {
 	// idle runners have no share. The last is the one that had one most recently.
 	idle     []*runner
 	sampling bool
+	// capped is set once the tasks' cgroup has this agent's limits.
+	capped bool
+
+	condition condition
+	devices   map[int32]*device
 }
 
 // Run runs an agent until ctx ends, or it has left. It calls ready once it is attached.
 func Run(ctx context.Context, config Config, ready func()) error {
 	dir, err := Dir(config.Home, config.Name)
-	if err != nil {
-		return err
-	}
-	machine, err := describeMachine(config)
 	if err != nil {
 		return err
 	}
@@ -91,7 +107,12 @@ func Run(ctx context.Context, config Config, ready func()) error {
 		return err
 	}
 	defer lock.Close()
-	self, err := establish(ctx, config, dir)
+	// A mistake in the flags must not use up an invitation.
+	var self *identity
+	found, err := inspect(ctx, config, dir)
+	if err == nil {
+		self, err = establish(ctx, config, dir)
+	}
 	if err != nil {
 		if !home.Exists(identityFile(dir)) {
 			_ = os.RemoveAll(dir) // so that the home does not seem to have joined anything
@@ -102,23 +123,28 @@ func Run(ctx context.Context, config Config, ready func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a := &agent{
-		name: self.Name, instance: rand.Text(), machine: machine, client: client.New(self.target(config.Home), true),
+		host: found, name: self.Name, instance: rand.Text(), client: client.New(self.target(config.Home), true),
 		dir: runnersDir(dir), inbox: make(chan func(), 256), done: ctx.Done(), ready: ready,
-		beat: time.NewTicker(time.Second), runners: map[*runner]bool{}, byShare: map[int64]*runner{},
+		beat: time.NewTicker(time.Second), runners: map[*runner]bool{}, byShare: map[int64]*runner{}, devices: map[int32]*device{},
 	}
-	defer a.close()
+	a.enforce(config, dir)
+	defer a.close(ctx, dir)
 	if a.program, err = process.Self(dir); err != nil {
 		return err
 	}
 	// Files come over connections of their own, so that no order waits behind them.
-	a.shipped = filepath.Join(dir, "shipped")
 	if a.cache, err = ship.OpenCache(filepath.Join(dir, "cache"), cmp.Or(config.CacheBytes, ship.DefaultCacheBytes), client.New(a.client.Target, false)); err != nil {
 		return err
 	}
 	if err := a.adopt(); err != nil {
 		return err
 	}
-	a.sweepShipped()
+	a.sweep()
+	if err := a.upkeep(); err != nil {
+		return fmt.Errorf("cannot start a runner: %w", err)
+	}
+	a.watchCondition(ctx)
+	a.watchGPUs(ctx)
 	go a.stayAttached(ctx)
 	return a.run(config.Leave)
 }
@@ -126,6 +152,11 @@ func Run(ctx context.Context, config Config, ready func()) error {
 func (a *agent) run(leave <-chan struct{}) error {
 	upkeep := time.NewTicker(time.Second)
 	defer upkeep.Stop()
+	sampling := time.NewTicker(time.Second)
+	defer sampling.Stop()
+	if a.machine.GetEnforcement() == byWatchdog {
+		sampling.Reset(watchEvery)
+	}
 	for a.failure == nil && (!a.leaving || !a.mayExit()) {
 		select {
 		case <-a.done:
@@ -137,9 +168,10 @@ func (a *agent) run(leave <-chan struct{}) error {
 			act()
 		case <-a.beat.C:
 			a.heartbeat()
-		case <-upkeep.C:
+		case <-sampling.C:
 			a.sample()
-			a.retireIdle()
+		case <-upkeep.C:
+			_ = a.upkeep() // a share that then finds no runner tries again, and says why it cannot
 		}
 		// Whatever else has come in is taken first, so that it shares a report.
 		for range len(a.inbox) {
@@ -148,6 +180,11 @@ func (a *agent) run(leave <-chan struct{}) error {
 		a.report()
 	}
 	return a.failure
+}
+
+func (a *agent) upkeep() error {
+	a.capTasks()
+	return a.tendIdle()
 }
 
 // post has the owning goroutine run act.
@@ -177,10 +214,17 @@ func (a *agent) mayExit() bool {
 	return a.stream == nil || a.stream.unanswered == 0
 }
 
-// close lets go of the runners, and leaves them running.
-func (a *agent) close() {
+// close lets go of the runners. It leaves them running for the next agent, unless the node has left or was revoked.
+func (a *agent) close(ctx context.Context, dir string) {
 	a.beat.Stop()
 	for r := range a.runners {
 		r.disconnect()
 	}
+	if a.revoked || a.leaving && ctx.Err() == nil {
+		endRunners(dir, 0)
+		for _, folder := range a.scratch.List() {
+			removeFolder(folder)
+		}
+	}
+	cgroup.Prune(a.tree)
 }

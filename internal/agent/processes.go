@@ -7,9 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/cgroup"
 	"github.com/skep/skep/internal/process"
 	supervisor "github.com/skep/skep/internal/runner"
 	"github.com/skep/skep/internal/spec"
@@ -17,78 +16,73 @@ import (
 
 func marker(runnerID string) string { return supervisor.Marker + "=" + runnerID }
 
-// sample measures the memory of running tasks, with one look at the process table for all of them.
-func (a *agent) sample() {
-	running := map[*runner]*api.Slice{}
-	for _, r := range a.byShare {
-		if task := r.holding.GetRunning(); task != nil && !r.dead {
-			running[r] = task
-		}
-	}
-	if a.sampling || len(running) == 0 {
-		return
-	}
-	a.sampling = true
-	go func() {
-		table := process.Scan()
-		a.post(func() {
-			a.sampling = false
-			for r, task := range running {
-				if !r.dead && proto.Equal(task, r.holding.GetRunning()) {
-					r.record(task, table.Descendants(r.pid))
-				}
-			}
-		})
-	}()
+// trail is how to find a runner and its tasks, wherever they have gone since it died.
+type trail struct {
+	id     string
+	record *api.RunnerRecord
+	// session is 0 if the runner died unobserved, as its id may by now be someone else's.
+	session int
+	// known were seen under it.
+	known []process.Process
 }
 
-func (r *runner) record(task *api.Slice, processes []process.Process) {
-	if !proto.Equal(task, r.sampled) {
-		r.sampled, r.peak = task, 0
-	}
-	r.processes, r.memory = processes, 0
-	for _, p := range processes {
-		r.memory += p.Memory
-	}
-	r.peak = max(r.peak, r.memory)
+// follow returns the processes that are in the runner's cgroup or session, carry its marker, were seen under
+// it, or descend from such a one. Anyone can set a variable, so the marker counts only with the runner's uid.
+func (t trail) follow() []process.Process {
+	self, members := os.Getpid(), cgroup.Members(t.record.GetCgroup())
+	return process.Scan().Families(func(p process.Process) bool {
+		return p.PID != self && (members[p.PID] || p.Is(processOf(t.record)) || slices.ContainsFunc(t.known, p.Is) ||
+			(t.session != 0 && p.Session == t.session || p.Has(marker(t.id))) && p.RunsAs(t.record.GetUid()))
+	})
 }
 
-// endProcesses ends a runner and its tasks, wherever they have gone since it died: they carry its marker,
-// are in its session, were seen under it, or descend from such a one. session is 0 if the runner died
-// unobserved, as its id may by now be someone else's.
-func endProcesses(runnerID string, session int, known []process.Process, grace time.Duration) {
-	ending, self := process.NewEnding(grace), os.Getpid()
+// end ends a runner and its tasks, and removes their cgroup.
+func (t trail) end(grace time.Duration) {
+	ending := process.NewEnding(grace)
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		known = process.Scan().Families(func(p process.Process) bool {
-			return p.PID != self && (session != 0 && p.Session == session || slices.ContainsFunc(known, p.Is) || p.Has(marker(runnerID)))
-		})
-		if len(known) == 0 {
-			return
+		if t.known = t.follow(); len(t.known) == 0 {
+			break
 		}
-		if !ending.Signal(known) {
-			slog.Error("some processes of a task cannot be killed", "first", known[0].PID, "count", len(known))
+		if !ending.Signal(t.known) {
+			slog.Error("some processes of a task cannot be killed", "first", t.known[0].PID, "count", len(t.known))
 			return
 		}
 		time.Sleep(pause)
 	}
+	if err := cgroup.Remove(t.record.GetCgroup()); err != nil {
+		slog.Warn("cannot remove a runner's cgroup", "error", err)
+	}
 }
 
-// EndRunners ends the runners and tasks that an agent left behind. The agent must not be running. Its
-// successor reports those tasks as lost.
-func EndRunners(dir string) {
-	var endings sync.WaitGroup
+// trails returns those of all the runners of the agent in a folder.
+func trails(dir string) (all []trail) {
+	boot, _ := process.Boot()
 	for _, id := range runnerIDs(runnersDir(dir)) {
-		endings.Go(func() { endProcesses(id, 0, nil, spec.DefaultGrace) })
+		all = append(all, trail{id: id, record: readRecord(runnersDir(dir), id, boot)})
+	}
+	return all
+}
+
+// EndRunners ends the runners and tasks that an agent left behind, and removes their cgroups and folders. The
+// agent must not be running. Its successor reports those tasks as lost.
+func EndRunners(dir string) { endRunners(dir, spec.DefaultGrace) }
+
+func endRunners(dir string, grace time.Duration) {
+	var endings sync.WaitGroup
+	for _, t := range trails(dir) {
+		endings.Go(func() {
+			t.end(grace)
+			cgroup.Prune(cgroup.Child(t.record.GetCgroup(), ".."))
+			removeFolder(t.record.GetFolder())
+		})
 	}
 	endings.Wait()
 }
 
 // RunningTasks counts the tasks that the runners of an agent are running at this instant.
 func RunningTasks(dir string) (count int64) {
-	table := process.Scan()
-	for _, id := range runnerIDs(runnersDir(dir)) {
-		// One of them is the runner.
-		if len(table.Families(func(p process.Process) bool { return p.Has(marker(id)) })) > 1 {
+	for _, t := range trails(dir) {
+		if slices.ContainsFunc(t.follow(), func(p process.Process) bool { return !p.Is(processOf(t.record)) }) {
 			count++
 		}
 	}

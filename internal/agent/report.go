@@ -4,6 +4,8 @@ import (
 	"log/slog"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/spool"
 )
@@ -71,8 +73,13 @@ func (r *runner) unsent(limit int64) (events []*api.Event) {
 			r.written = r.sent
 		}
 	}
-	for _, event := range events {
-		if result := event.GetResult(); result != nil && r.sampled.Contains(event.GetTasks().GetBatch(), event.GetTasks().GetFirst()) {
+	for i, event := range events {
+		if !r.credible(event) {
+			events[i] = &api.Event{} // which means nothing, and lets the spool be acknowledged all the same
+			continue
+		}
+		if result := event.GetResult(); result != nil && r.sampled.Contains(event.GetTasks().GetBatch(), event.GetTasks().GetFirst()) &&
+			result.GetOutcome() != api.Outcome_OUTCOME_OUT_OF_MEMORY {
 			result.PeakMemory = max(result.PeakMemory, r.peak)
 		}
 	}
@@ -81,6 +88,23 @@ func (r *runner) unsent(limit int64) (events []*api.Event) {
 		events = append(append(events, r.refused...), &api.Event{Share: r.holding.GetShare(), Kind: &api.Event_Ended{Ended: "its runner exited"}})
 	}
 	return events
+}
+
+// maxResultBytes allows for two tails and an error. It is below the size at which the server ends the stream.
+const maxResultBytes = 2*api.MaxTail + api.MaxError + 512
+
+// credible says whether an event may be passed on. A runner has its user's rights, so it speaks only for the
+// share that it has now: the server has forgotten those before. One that says what no runner would is given up.
+func (r *runner) credible(event *api.Event) bool {
+	if r.holding == nil || event.GetShare() != r.holding.GetShare() {
+		return false
+	}
+	if _, ended := event.GetKind().(*api.Event_Ended); ended || proto.Size(event.GetResult())+proto.Size(event.GetNotReady()) > maxResultBytes {
+		slog.Error("a runner has spooled an event that cannot be true", "runner", r.id)
+		r.disconnect()
+		return false
+	}
+	return true
 }
 
 // acknowledge notes that the server has stored the reports up to a number.

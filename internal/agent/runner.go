@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/cgroup"
 	"github.com/skep/skep/internal/process"
 	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/spool"
@@ -24,7 +25,16 @@ type runner struct {
 	conn  net.Conn
 	// outbox is closed and nil once the connection is.
 	outbox chan *api.Instruction
-	pid    int
+
+	// record is what a successor must know of it. An adopted runner has no recordFile, since its record is final.
+	record     *api.RunnerRecord
+	recordFile *os.File
+	// login is nil until its first share makes it that user's for good. limits are those of its cgroup.
+	login  *api.Login
+	user   string
+	limits cgroup.Limits
+	// A spent runner gets no further share.
+	spent bool
 
 	// holding is nil while it is idle, since idleSince.
 	holding   *api.Holding
@@ -46,14 +56,21 @@ type runner struct {
 	refused []*api.Event
 	endSent bool
 
-	// sampled is the attempt whose processes, memory and peak memory these are.
+	// processes were under it in the last sample, and stops counts the samples in a row that found it stopped.
+	processes []process.Process
+	stops     int
+	// sampled is the attempt whose memory and peak memory these are.
 	sampled      *api.Slice
-	processes    []process.Process
 	memory, peak int64
 }
 
+func (r *runner) pid() int { return int(r.record.GetPid()) }
+
 // outboxSize is far more than a share is ever sent between two of its reports.
 const outboxSize = 256
+
+// statusFormat keeps what a runner says from making a heartbeat large.
+var statusFormat = protodelim.UnmarshalOptions{UnmarshalOptions: proto.UnmarshalOptions{DiscardUnknown: true}}
 
 // connect starts the runner's goroutines. reader may already have been used on conn.
 func (a *agent) connect(r *runner, conn net.Conn, reader *bufio.Reader) {
@@ -70,8 +87,8 @@ func (a *agent) connect(r *runner, conn net.Conn, reader *bufio.Reader) {
 	go func() {
 		for {
 			status := &api.RunnerStatus{}
-			if protodelim.UnmarshalFrom(reader, status) != nil {
-				a.post(func() { a.bury(r) })
+			if statusFormat.UnmarshalFrom(reader, status) != nil {
+				a.post(func() { a.bury(r, true) })
 				return
 			}
 			a.post(func() { r.update(status) })
@@ -91,7 +108,7 @@ func (r *runner) update(status *api.RunnerStatus) {
 	if generation := status.GetWritten().GetGeneration(); generation != r.generation {
 		r.generation, r.told, r.stored, r.sent = generation, 0, 0, 0
 	}
-	r.pid, r.written = int(status.GetPid()), status.GetWritten().GetOffset()
+	r.written = status.GetWritten().GetOffset()
 	if r.holding != nil && r.holding.GetShare() == status.GetHolding().GetShare() {
 		r.holding.Running = status.GetHolding().GetRunning()
 	}
@@ -100,7 +117,7 @@ func (r *runner) update(status *api.RunnerStatus) {
 // describe returns the runner's share for a heartbeat.
 func (r *runner) describe() *api.Holding {
 	holding := proto.CloneOf(r.holding)
-	if proto.Equal(r.sampled, holding.GetRunning()) {
+	if r.sampled != nil && proto.Equal(r.sampled, holding.GetRunning()) {
 		holding.Memory = r.memory
 	}
 	return holding
@@ -114,6 +131,13 @@ func (r *runner) flush(patience int64) {
 	}
 	instruction := &api.Instruction{Orders: r.orders, PatienceNs: patience, Stored: &api.SpoolMark{Generation: r.generation, Offset: r.stored}}
 	r.orders, r.told = nil, r.stored
+	r.instruct(instruction)
+}
+
+func (r *runner) instruct(instruction *api.Instruction) {
+	if r.outbox == nil {
+		return
+	}
 	select {
 	case r.outbox <- instruction:
 	default:
@@ -131,15 +155,22 @@ func (r *runner) stop() {
 	}
 }
 
-// bury ends whatever a runner that is no longer heard from has left, itself included.
-func (a *agent) bury(r *runner) {
+// bury ends whatever a runner that is no longer heard from has left, itself included. observed says whether
+// this agent has seen it alive.
+func (a *agent) bury(r *runner, observed bool) {
 	r.dead = true
 	r.refuseHeld()
 	r.disconnect()
 	a.unlistIdle(r)
-	id, session, known, grace := r.id, r.pid, r.processes, cmp.Or(r.grace, spec.DefaultGrace)
+	t, grace := trail{id: r.id, record: proto.CloneOf(r.record), known: r.processes}, cmp.Or(r.grace, spec.DefaultGrace)
+	if observed {
+		t.session = r.pid()
+	}
 	go func() {
-		endProcesses(id, session, known, grace)
+		t.end(grace)
+		if tree := cgroup.Child(t.record.GetCgroup(), ".."); tree.GetMemory() != a.tree.GetMemory() {
+			cgroup.Prune(tree) // that of an earlier agent, which was started elsewhere
+		}
 		a.post(func() { a.buried(r) })
 	}()
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
+	supervisor "github.com/skep/skep/internal/runner"
 	"github.com/skep/skep/internal/spool"
 )
 
@@ -43,7 +44,8 @@ func (a *agent) stayAttached(ctx context.Context) {
 		}
 		if code := connect.CodeOf(err); client.Answered(err) && (code == connect.CodeUnauthenticated || code == connect.CodePermissionDenied) {
 			a.post(func() {
-				a.failure = fmt.Errorf("node %s is no longer in the cluster; join again with a token from `skep node invite`", a.name)
+				a.revoked = true
+				a.failure = fmt.Errorf("node %s is no longer in the cluster (%s); join again with a token from `skep node invite`", a.name, client.Message(err))
 			})
 			return
 		}
@@ -136,11 +138,16 @@ func (a *agent) heartbeat() {
 }
 
 func (a *agent) holdings() *api.Heartbeat {
-	beat := &api.Heartbeat{Applied: a.applied, IntervalNs: a.terms.GetHeartbeatNs()}
+	c := a.condition
+	beat := &api.Heartbeat{
+		Applied: a.applied, IntervalNs: a.terms.GetHeartbeatNs(), Load: c.load, AvailableMemory: c.available, ShortOfMemory: c.short, BusyPorts: c.busyPorts,
+	}
 	for _, r := range a.byShare {
 		beat.Holdings = append(beat.Holdings, r.describe())
 	}
-	measure(beat)
+	for _, offered := range a.machine.GetGpus() {
+		beat.Gpus = append(beat.Gpus, a.devices[offered.GetIndex()].use)
+	}
 	return beat
 }
 
@@ -196,10 +203,10 @@ func (a *agent) patience() int64 { return a.terms.GetTimeoutNs() * 3 / 4 }
 func (a *agent) obey(order *api.Order) (err error) {
 	r := a.byShare[order.GetShare()]
 	if open := order.GetOpen(); open != nil && r == nil {
-		if r, err = a.takeIdle(); err != nil {
+		if r, err = a.takeIdle(open); err != nil {
 			return err
 		}
-		r.holding = &api.Holding{Share: order.GetShare(), Job: open.GetJob(), Needs: open.GetSpec().GetNeeds(), TimeLimitNs: open.GetSpec().GetTimeLimitNs()}
+		r.holding = supervisor.HoldingOf(order.GetShare(), open)
 		r.grace, r.commands = time.Duration(open.GetSpec().GetGraceNs()), !open.GetSpec().GetWorker()
 		a.byShare[order.GetShare()] = r
 	}

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"net"
 	"os/signal"
+	"path/filepath"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/agent"
 	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/gpu"
 	"github.com/skep/skep/internal/home"
 	"github.com/skep/skep/internal/local"
 	"github.com/skep/skep/internal/runner"
@@ -52,10 +55,44 @@ func addAgentFlags(flags *pflag.FlagSet, config *agent.Config) {
 		config.MilliCPUs, err = spec.ParseCPUs(text)
 		return err
 	})
-	flags.Func("mem", "offer this `SIZE` of memory (default: all)", func(text string) (err error) {
+	flags.Func("mem", "offer this `SIZE` of memory (default: all but --keep-mem)", func(text string) (err error) {
 		config.Memory, err = spec.ParseSize(text)
 		return err
 	})
+	flags.Func("keep-mem", "leave this `SIZE` of memory to the system (default: 5%, from 256M to 4G)", func(text string) error {
+		size, err := spec.ParseSize(text)
+		config.KeepMemory = &size
+		return err
+	})
+	flags.Func("gpus", "offer only the GPUs with these `INDEXES`, such as 0,2, or none (default: all)", func(text string) (err error) {
+		config.GPUs, err = gpu.ParseIndexes(text)
+		return err
+	})
+	flags.Func("disk", "offer this `SIZE` of disk (default: what is free in --scratch)", func(text string) (err error) {
+		config.Disk, err = spec.ParseSize(text)
+		return err
+	})
+	flags.Func("resource", "offer so many of a named resource, as `NAME=N`", func(text string) error { return spec.AddResource(&config.Named, text) })
+	flags.Func("ports", "offer these `PORTS`, such as 8080,20000-29999 (default 1024-32767)", func(text string) (err error) {
+		config.Ports, err = spec.ParsePorts(text)
+		return err
+	})
+	flags.Func("scratch", "make shares' folders in `DIR` (default: /var/tmp for root, else in SKEP_HOME)", func(text string) error {
+		// `skep up` remembers the flag, and starts the agent elsewhere.
+		if config.Scratch = text; !filepath.IsAbs(text) {
+			return errors.New("want an absolute path")
+		}
+		return nil
+	})
+	flags.Func("max-processes", "let each share have `N` processes and threads (default 8192)", func(text string) (err error) {
+		const kernelLimit = 4_000_000
+		if config.MaxProcesses, err = strconv.ParseInt(text, 10, 64); err != nil || config.MaxProcesses < 1 || config.MaxProcesses > kernelLimit {
+			return errors.New("want a number from 1 to 4,000,000")
+		}
+		return nil
+	})
+	flags.BoolVar(&config.NoCgroups, "no-cgroups", false, "leave cgroups alone, and have a watchdog enforce memory")
+	flags.BoolVar(&config.AnyUser, "any-user", false, "without root, run everyone's jobs under this account, where they can read all that it can")
 	flags.Func("cache", "keep this `SIZE` of shipped files (default 10G)", func(text string) (err error) {
 		config.CacheBytes, err = spec.ParseSize(text)
 		return err

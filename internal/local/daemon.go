@@ -9,12 +9,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/skep/skep/internal/home"
+	"github.com/skep/skep/internal/process"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -109,7 +109,7 @@ func (d daemon) start() error {
 		// Anyone can read a command line.
 		command.Args, command.Stdin = append(command.Args, "--join=-"), strings.NewReader(d.invitation)
 	}
-	keepDescriptors()
+	process.KeepDescriptors() // a daemon that held on to a pipe would keep its reader waiting forever
 	if err := errors.Join(command.Start(), answer.Close(), answers.SetReadDeadline(time.Now().Add(readyPatience))); err != nil {
 		return err
 	}
@@ -125,17 +125,6 @@ func (d daemon) start() error {
 		return fmt.Errorf("the %s has started, but is not ready and is still trying; see %s", d.command, log.Name())
 	}
 	return fmt.Errorf("the %s ended before it was ready; see %s", d.command, log.Name())
-}
-
-// keepDescriptors stops what this process inherited from passing to a daemon. A daemon that held on to a
-// pipe would keep its reader waiting forever.
-func keepDescriptors() {
-	entries, _ := os.ReadDir("/dev/fd")
-	for _, entry := range entries {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > 2 {
-			syscall.CloseOnExec(fd)
-		}
-	}
 }
 
 // stopPatience is how long a daemon may take to stop before it is killed.

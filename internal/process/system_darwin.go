@@ -11,8 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// zombie is SZOMB of sys/proc.h.
-const zombie = 5
+// SSTOP and SZOMB of sys/proc.h.
+const (
+	stopped = 4
+	zombie  = 5
+)
 
 // Scan reads the process table. It leaves out zombies, which hold nothing and cannot be ended.
 func Scan() Table {
@@ -39,7 +42,8 @@ func describe(entry *unix.KinfoProc) (Process, bool) {
 	pid := int(entry.Proc.P_pid)
 	session, _ := unix.Getsid(pid)
 	start := uint64(entry.Proc.P_starttime.Nano())
-	return Process{PID: pid, Parent: int(entry.Eproc.Ppid), Session: session, Start: start}, pid != 0 && entry.Proc.P_stat != zombie
+	p := Process{PID: pid, Parent: int(entry.Eproc.Ppid), Session: session, Start: start, Stopped: entry.Proc.P_stat == stopped}
+	return p, pid != 0 && entry.Proc.P_stat != zombie
 }
 
 // Has says whether a process was started with a variable, given as K=V.
@@ -94,3 +98,18 @@ func Attributes(exit *int) *syscall.SysProcAttr {
 
 // PeakMemory returns the peak in a child's usage.
 func PeakMemory(child *syscall.Rusage) int64 { return child.Maxrss }
+
+// UID returns a process's real uid, unless it has gone.
+func (p Process) UID() (uint32, bool) {
+	entry, err := unix.SysctlKinfoProc("kern.proc.pid", p.PID)
+	if err != nil {
+		return 0, false
+	}
+	return entry.Eproc.Pcred.P_ruid, true
+}
+
+// MeasuresMemory is false, since the process table of macOS does not tell it.
+const MeasuresMemory = false
+
+// Footprint is unknown.
+func (Process) Footprint() int64 { return 0 }

@@ -36,10 +36,46 @@ func Find(pid int) (Process, bool) {
 		return value
 	}
 	// A zombie with several threads is alive: only its first thread has exited.
-	if len(fields) < 22 || fields[0] == "X" || fields[0] == "Z" && field(20) <= 1 {
+	if len(fields) < 29 || fields[0] == "X" || fields[0] == "Z" && field(20) <= 1 {
 		return Process{}, false
 	}
-	return Process{PID: pid, Parent: field(4), Session: field(6), Start: uint64(field(22)), Memory: int64(field(24) * os.Getpagesize())}, true
+	const exiting, signalled, killPending = 0x4, 0x400, 1 << (syscall.SIGKILL - 1) // PF_EXITING and PF_SIGNALED
+	return Process{
+		PID: pid, Parent: field(4), Session: field(6), Start: uint64(field(22)), Memory: int64(field(24) * os.Getpagesize()),
+		Stopped: fields[0] == "T", Dying: field(9)&(exiting|signalled) != 0 || field(31)&killPending != 0,
+	}, true
+}
+
+// numbers reads the first number of each line in one of a process's files of "Name: 12 kB".
+func (p Process) numbers(file string) map[string]int64 {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/" + file) // it may have gone, or be closed to us
+	numbers := map[string]int64{}
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.Fields(line); len(fields) > 1 {
+			numbers[strings.TrimSuffix(fields[0], ":")], _ = strconv.ParseInt(fields[1], 10, 64)
+		}
+	}
+	return numbers
+}
+
+// UID returns a process's real uid, unless it has gone.
+func (p Process) UID() (uint32, bool) {
+	uid, ok := p.numbers("status")["Uid"]
+	return uint32(uid), ok
+}
+
+// MeasuresMemory says that Memory and Footprint are known.
+const MeasuresMemory = true
+
+// Footprint is the memory that a process keeps others from using. A page that it shares counts in part, and
+// a file's, which can be dropped, not at all. This walks its page tables, so it costs far more than Memory.
+func (p Process) Footprint() int64 {
+	sizes := p.numbers("smaps_rollup")
+	if _, readable := sizes["Pss"]; readable {
+		return (sizes["Pss"] - sizes["Pss_File"] + sizes["SwapPss"]) << 10
+	}
+	sizes = p.numbers("status")
+	return (sizes["RssAnon"] + sizes["RssShmem"] + sizes["VmSwap"]) << 10
 }
 
 // Has says whether a process was started with a variable, given as K=V.

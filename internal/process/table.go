@@ -14,6 +14,8 @@ type Process struct {
 	Start uint64
 	// Memory is its resident size, where the system tells it cheaply.
 	Memory int64
+	// A stopped process waits for SIGCONT. A dying one was killed, and runs no more of its own code.
+	Stopped, Dying bool
 }
 
 // Table is the live processes at one moment, by parent.
@@ -48,6 +50,12 @@ func (t Table) Families(root func(Process) bool) []Process {
 // Is says whether two entries, from different moments, are the same process.
 func (p Process) Is(other Process) bool { return p.PID == other.PID && p.Start == other.Start }
 
+// RunsAs says whether a process has a real uid.
+func (p Process) RunsAs(uid uint32) bool {
+	owner, ok := p.UID()
+	return ok && owner == uid
+}
+
 // Ending is the ending of some processes: SIGTERM for each as it is found, and SIGKILL after a grace period.
 type Ending struct {
 	KillAt time.Time
@@ -68,13 +76,12 @@ func (e *Ending) Signal(remaining []Process) (hopeful bool) {
 	late := time.Since(e.KillAt)
 	for _, p := range remaining {
 		// An error means that it has gone, or cannot be ended. The next look shows which.
-		if !e.asked[p.PID] {
+		if late >= 0 {
+			_ = syscall.Kill(p.PID, syscall.SIGKILL)
+		} else if !e.asked[p.PID] {
 			e.asked[p.PID] = true
 			_ = syscall.Kill(p.PID, syscall.SIGTERM)
 			_ = syscall.Kill(p.PID, syscall.SIGCONT) // a stopped process would never see the SIGTERM
-		}
-		if late >= 0 {
-			_ = syscall.Kill(p.PID, syscall.SIGKILL)
 		}
 	}
 	return late < unkillable

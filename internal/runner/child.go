@@ -55,9 +55,12 @@ func (c *child) supervise() *api.Attempt {
 	result := &c.result
 	result.StartedAt, result.RunTimeNs = c.startedAt.UnixNano(), int64(time.Since(c.startedAt))
 	result.Stdout, result.Stderr = c.outputs[0].finish(), c.outputs[1].finish()
-	if c.attempt.cause != api.Outcome_OUTCOME_UNSPECIFIED && result.Outcome != api.Outcome_OUTCOME_EXITED {
-		result.Outcome, result.Error = c.attempt.cause, c.attempt.why
-	} else {
+	switch interrupted := a.cause != api.Outcome_OUTCOME_UNSPECIFIED && result.Outcome != api.Outcome_OUTCOME_EXITED; {
+	case c.outOfMemory() && (!interrupted || a.cause == api.Outcome_OUTCOME_OUT_OF_MEMORY):
+		c.blameMemory(result, a.share)
+	case interrupted:
+		result.Outcome, result.Error = a.cause, a.why
+	default:
 		result.Outcome = api.Outcome_OUTCOME_EXITED
 	}
 	return result
@@ -81,6 +84,9 @@ func (c *child) act(agenda *agenda) {
 	}
 	for _, output := range c.outputs {
 		output.act(agenda)
+	}
+	if c.told && c.outOfMemory() {
+		c.attempt.interrupt(api.Outcome_OUTCOME_OUT_OF_MEMORY, "")
 	}
 	if limit := c.attempt.share.timeLimit(); c.exitedAt.IsZero() && limit > 0 && agenda.due(c.startedAt.Add(limit)) {
 		c.attempt.interrupt(api.Outcome_OUTCOME_TIMED_OUT, pastLimit(limit))

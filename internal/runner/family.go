@@ -25,6 +25,10 @@ type family struct {
 	signalled           bool
 	// lookAt is when the process table is next searched for what is left to end.
 	lookAt time.Time
+
+	// starved is set once it has run out of memory. overrun is what the watchdog found it using, if it did.
+	starved bool
+	overrun int64
 }
 
 // launch is a process to start.
@@ -47,6 +51,11 @@ func (f *family) start(s *share, l launch, files ...int) error {
 	if l.extra != nil {
 		attributes.Files = append(attributes.Files, l.extra.Fd())
 	}
+	f.runner.cgroup.Place(attributes.Sys)
+	if s.spec.GetNeeds().GetMemory() == 0 {
+		f.runner.expendable.mark(true)
+		defer f.runner.expendable.mark(false)
+	}
 	f.startedAt = time.Now()
 	var err error
 	if f.pid, err = syscall.ForkExec(l.program, l.arguments, attributes); errors.Is(err, syscall.ENOEXEC) {
@@ -54,6 +63,7 @@ func (f *family) start(s *share, l launch, files ...int) error {
 		f.pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", l.program}, l.arguments[1:]...), attributes)
 	}
 	if err == nil {
+		f.runner.family = f
 		return nil
 	}
 	f.exit = -1
@@ -66,6 +76,7 @@ func (f *family) start(s *share, l launch, files ...int) error {
 }
 
 func (f *family) close() {
+	f.runner.family = nil
 	if f.exit >= 0 {
 		_ = syscall.Close(f.exit)
 	}
@@ -114,6 +125,9 @@ func (f *family) agenda(now time.Time) *agenda {
 func (f *family) endIf(wanted bool, grace int64, a *agenda) bool {
 	if f.ending == nil && (wanted || !f.exitedAt.IsZero() && a.due(f.exitedAt.Add(linger))) {
 		f.ending, f.lookAt = process.NewEnding(time.Duration(grace)), a.now
+	}
+	if f.ending != nil && f.overrun > 0 && a.now.Before(f.ending.KillAt) {
+		f.ending.KillAt, f.lookAt = a.now, a.now // nothing stops it from growing during a grace period
 	}
 	if f.ending == nil || !a.due(f.lookAt) {
 		return true

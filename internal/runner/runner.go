@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/cgroup"
 	"github.com/skep/skep/internal/process"
 	"github.com/skep/skep/internal/spool"
 )
@@ -55,6 +56,14 @@ type runner struct {
 	// leaving is set once the runner is to exit, as soon as its task has ended.
 	leaving bool
 
+	// family is the processes that are running, if any.
+	family *family
+	// startedAs is the agent's uid. confined is set once the runner has its user's, and its cgroup.
+	startedAs  int
+	confined   bool
+	cgroup     *cgroup.Handle
+	expendable *expendable
+
 	nothing int // /dev/null
 	buffer  []byte
 }
@@ -73,7 +82,7 @@ func Main(node string) error {
 	if err := process.AdoptOrphans(); err != nil {
 		return fmt.Errorf("becoming a subreaper: %w", err)
 	}
-	syscall.CloseOnExec(spoolFD)
+	process.KeepDescriptors() // the spool, and whatever the agent was started with
 	socket := os.NewFile(listenerFD, "socket")
 	listener, err := net.FileListener(socket)
 	if err != nil {
@@ -81,12 +90,22 @@ func Main(node string) error {
 	}
 	_ = socket.Close() // the listener has its own copy
 	r := &runner{node: node, spool: spool.NewWriter(os.NewFile(spoolFD, "spool")), buffer: make([]byte, readBytes)}
+	r.startedAs, r.expendable = os.Geteuid(), openExpendable()
+	// Tasks have the runner's uid, and must not reach its spool, its socket or its memory.
+	if err := process.Shield(); err != nil {
+		return fmt.Errorf("shielding the runner: %w", err)
+	}
 	if r.nothing, err = syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0); err != nil {
 		return err
 	}
 	if r.line, err = newLine(listener); err != nil {
 		return err
 	}
+	process.OnOwnThread(r.run) // tasks inherit their cgroup from the thread that starts them
+	return r.failure
+}
+
+func (r *runner) run() {
 	for r.heed(); !r.leaving; r.heed() {
 		wakeAt := r.abandonAt()
 		switch warm := r.share != nil && r.share.spec.GetWorker(); {
@@ -105,7 +124,6 @@ func Main(node string) error {
 		r.publish()
 		r.line.wait(wakeAt)
 	}
-	return r.failure
 }
 
 // poll waits until one of some descriptors is ready for reading, or for what its Events say, or a message
@@ -165,10 +183,11 @@ func (r *runner) obey(instruction *api.Instruction) {
 		r.stored = mark.GetOffset()
 		r.tidy()
 	}
+	r.heedWatchdog(instruction.GetOverrun())
 	for _, order := range instruction.GetOrders() {
 		switch kind := order.GetKind().(type) {
 		case *api.Order_Open:
-			r.share = openShare(order.GetShare(), kind.Open, r.node)
+			r.share = openShare(order.GetShare(), kind.Open, r.node, r.confine(kind.Open))
 			r.noteShare()
 		case *api.Order_Batch:
 			r.share.holding.LastBatch = kind.Batch.GetTasks().GetBatch()
@@ -290,7 +309,7 @@ func (r *runner) tidy() {
 
 // publish tells the agent where things stand.
 func (r *runner) publish() {
-	status := &api.RunnerStatus{Pid: int32(os.Getpid()), Written: &api.SpoolMark{Generation: r.generation, Offset: r.spool.Size}, Stored: r.stored}
+	status := &api.RunnerStatus{Written: &api.SpoolMark{Generation: r.generation, Offset: r.spool.Size}, Stored: r.stored}
 	if r.share != nil {
 		status.Holding = proto.CloneOf(r.share.holding)
 		if a := r.current; a != nil && a.announced && a.share == r.share {

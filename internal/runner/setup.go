@@ -41,8 +41,8 @@ func (a *attempt) prepare() *api.Attempt {
 	if s.invalid != nil {
 		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, s.invalid)
 	}
-	if s.unshipped != "" {
-		return failToStart(api.Outcome_OUTCOME_UNFIT, errors.New(s.unshipped))
+	if s.unfit != nil {
+		return failToStart(api.Outcome_OUTCOME_UNFIT, s.unfit)
 	}
 	if err := s.checkDir(node); err != nil {
 		return failToStart(api.Outcome_OUTCOME_UNFIT, err)
@@ -71,7 +71,7 @@ func (a *attempt) setUp() *api.Attempt {
 	if err != nil {
 		return failToStart(api.Outcome_OUTCOME_UNFIT, err)
 	}
-	left, err := os.CreateTemp("", "skep-setup-")
+	left, err := os.CreateTemp(s.getenv("TMPDIR"), "skep-setup-")
 	if err != nil {
 		return failToStart(api.Outcome_OUTCOME_SETUP_FAILED, err)
 	}
@@ -81,7 +81,9 @@ func (a *attempt) setUp() *api.Attempt {
 	arguments := append(spec.Bash(setupScript), "--setup", s.spec.GetSetup())
 	result := a.execute(launch{program: bash, arguments: arguments, environment: s.environment, extra: left, setup: true})
 	if !result.Succeeded() {
-		if outcome := result.GetOutcome(); outcome != api.Outcome_OUTCOME_STOPPED && outcome != api.Outcome_OUTCOME_LOST {
+		switch result.GetOutcome() {
+		case api.Outcome_OUTCOME_STOPPED, api.Outcome_OUTCOME_LOST, api.Outcome_OUTCOME_OUT_OF_MEMORY:
+		default:
 			result.Outcome, result.Error = api.Outcome_OUTCOME_SETUP_FAILED, strings.TrimSuffix("the --setup line failed: "+result.GetError(), ": ")
 		}
 		return result

@@ -6,15 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
-	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/skep/skep/api"
-	"github.com/skep/skep/internal/protocol"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -25,6 +21,8 @@ type share struct {
 	command *spec.Command
 	// invalid is why the spec cannot be run, which the server should have refused.
 	invalid error
+	// unfit is why nothing of it may be run on this node.
+	unfit error
 
 	dir   string
 	umask int
@@ -34,8 +32,8 @@ type share struct {
 	setUp, ready bool
 	// program is the path of the job's program, unless that depends on the item.
 	program string
-	// shipped is the folder of its shipped files, and unshipped why there is none.
-	shipped, unshipped string
+	// shipped is the folder of its shipped files.
+	shipped string
 
 	// failures counts the workers in a row that did not initialise, and restartAt is when the next may start.
 	failures  int
@@ -52,62 +50,27 @@ func (s *share) id() int64 { return s.holding.GetShare() }
 // defaultUmask is for a job that brings none.
 const defaultUmask = 0o022
 
-func openShare(id int64, open *api.Open, node string) *share {
+// HoldingOf returns a share as it is when it opens.
+func HoldingOf(id int64, open *api.Open) *api.Holding {
+	job := open.GetSpec()
+	return &api.Holding{Share: id, Job: open.GetJob(), Needs: job.GetNeeds(), TimeLimitNs: job.GetTimeLimitNs(), Gpus: open.GetGpus(), Ports: open.GetPorts()}
+}
+
+func openShare(id int64, open *api.Open, node string, unfit error) *share {
 	job, given := open.GetSpec(), open.GetEnvironment()
-	s := &share{
-		holding: &api.Holding{Share: id, Job: open.GetJob(), Needs: job.GetNeeds(), TimeLimitNs: job.GetTimeLimitNs()},
-		spec:    job, dir: cmp.Or(job.GetCwd(), os.Getenv("HOME"), "/"), umask: defaultUmask,
-	}
+	s := &share{holding: HoldingOf(id, open), spec: job, unfit: unfit, dir: workingFolder(open), shipped: open.GetShipped(), umask: defaultUmask}
 	s.command, s.invalid = spec.NewCommand(job)
-	var own []string
-	if s.shipped, s.unshipped = open.GetShipped(), open.GetError(); s.shipped != "" {
-		own = append(own, spec.ShippedVariable+"="+s.shipped)
-		if !job.GetPreferCwd() || s.checkDir(node) != nil {
-			s.dir = s.shipped
-		}
+	if unfit != nil {
+		return s
 	}
-	if job.GetWorker() {
-		own = append(own, protocol.Variable+"=1", protocol.FilesVariable+"="+open.GetFiles())
+	if s.shipped != "" && (!job.GetPreferCwd() || open.GetConfinement().GetScratch() != "" || s.checkDir(node) != nil) {
+		s.dir = s.shipped
 	}
 	if given != nil && given.Umask != nil {
 		s.umask = int(given.GetUmask())
 	}
-	base := given.GetInherited()
-	if given.GetOs() != runtime.GOOS {
-		base = spec.Inheritable(os.Environ())
-	}
-	if scratch, ok := os.LookupEnv("TMPDIR"); ok {
-		base = append(slices.Clip(base), "TMPDIR="+scratch)
-	}
-	s.setEnvironment(slices.Concat(base, given.GetSet(), own, []string{
-		"PWD=" + s.dir,
-		"SKEP_JOB=" + strconv.FormatInt(open.GetJob(), 10),
-		"SKEP_NODE=" + node,
-		"SKEP_CPUS=" + spec.FormatCPUs(job.GetNeeds().GetMilliCpus()),
-	}))
+	s.setEnvironment(environmentOf(open, node, s.dir))
 	return s
-}
-
-// setEnvironment keeps the last value of each variable. Programs disagree on which of two counts.
-func (s *share) setEnvironment(variables []string) {
-	seen := map[string]bool{"": true, "SKEP_TASK": true, "SKEP_ITEM": true, "SKEP_ATTEMPT": true}
-	s.environment = nil
-	for _, variable := range slices.Backward(append(variables, Marker+"="+os.Getenv(Marker))) {
-		if name, _, _ := strings.Cut(variable, "="); !seen[name] {
-			seen[name] = true
-			s.environment = append(s.environment, variable)
-		}
-	}
-	slices.Reverse(s.environment)
-}
-
-func (s *share) getenv(name string) string {
-	for _, variable := range s.environment {
-		if value, ok := strings.CutPrefix(variable, name+"="); ok {
-			return value
-		}
-	}
-	return ""
 }
 
 // The statuses that shells give for a program that cannot be run, and for one that does not exist.

@@ -142,6 +142,9 @@ const farewell = time.Second
 func (w *worker) supervise(began time.Time) {
 	for now := time.Now(); ; w.runner.heed() {
 		agenda := w.agenda(now)
+		if w.overrun > 0 {
+			w.checkMemory()
+		}
 		w.act(agenda)
 		dismissed := !w.dismissedAt.IsZero() && (len(w.sent) > 0 || w.slots == 0 || agenda.due(w.dismissedAt.Add(farewell)))
 		if !w.endIf(dismissed, w.share.spec.GetGraceNs(), agenda) {
@@ -186,6 +189,9 @@ func (w *worker) poll(wait time.Duration, began time.Time, gone bool) (busy, exi
 	}
 	if fds[1].Revents != 0 {
 		_ = w.parser.Fill(func(to []byte) (int, error) { return syscall.Read(w.answers[0], to) }) // as for any pipe that poll has found
+	}
+	w.checkMemory()
+	if fds[1].Revents != 0 {
 		w.receive(began)
 	}
 	return fds[0].Revents|fds[1].Revents != 0, fds[3].Revents != 0
@@ -257,8 +263,11 @@ func (w *worker) settle() *api.Attempt {
 		Outcome: cmp.Or(w.cause, api.Outcome_OUTCOME_CRASHED), Error: w.why, ExitCode: w.result.GetExitCode(), Signal: w.result.GetSignal(),
 		PeakMemory: w.result.GetPeakMemory(),
 	}
-	if end.Outcome == api.Outcome_OUTCOME_CRASHED {
+	if unbidden(end) {
 		end.Error, end.Stderr = cmp.Or(w.why, died), &api.Output{Size: int64(len(w.lastWords)), Tail: w.lastWords}
+	}
+	if w.outOfMemory() && unbidden(end) {
+		w.blameMemory(end, s)
 	}
 	if w.slots > 0 {
 		// This goes first, so that the calls below are not handed straight back.
@@ -270,8 +279,8 @@ func (w *worker) settle() *api.Attempt {
 		w.settleCall(&w.sent[i], i < len(running), len(running), end)
 	}
 	// One that says that it is ready and exits at once would otherwise be restarted forever.
-	if w.lastID == 0 && end.Outcome == api.Outcome_OUTCOME_CRASHED && (w.slots == 0 || time.Since(w.startedAt) < time.Second) {
-		if w.slots == 0 && w.why == "" {
+	if w.lastID == 0 && unbidden(end) && (w.slots == 0 || time.Since(w.startedAt) < time.Second) {
+		if w.slots == 0 && end.Error == died {
 			end.Error = died + " before it said ready"
 		}
 		return end
@@ -280,11 +289,16 @@ func (w *worker) settle() *api.Attempt {
 	return nil
 }
 
+// unbidden says whether a worker ended for a reason of its own, for which any of its running calls may be to blame.
+func unbidden(end *api.Attempt) bool {
+	return end.GetOutcome() == api.Outcome_OUTCOME_CRASHED || end.GetOutcome() == api.Outcome_OUTCOME_OUT_OF_MEMORY
+}
+
 func (w *worker) running() []call { return w.sent[:min(len(w.sent), w.slots)] }
 
 func (w *worker) settleCall(c *call, started bool, running int, end *api.Attempt) {
 	event := &api.Event{Share: w.share.id(), Tasks: c.slice(), Kind: &api.Event_Returned{Returned: true}}
-	switch crashed := end.Outcome == api.Outcome_OUTCOME_CRASHED; {
+	switch crashed := unbidden(end); {
 	case c.id == w.culprit || started && w.culprit == 0 && (!crashed || running == 1):
 		startedAt := cmp.Or(c.startedAt, time.Now())
 		end.StartedAt, end.RunTimeNs = startedAt.UnixNano(), int64(time.Since(startedAt))

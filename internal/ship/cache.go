@@ -263,11 +263,6 @@ func (c *Cache) place(root *os.Root, entry *api.Entry) error {
 	if entry.GetTarget() != "" {
 		return root.Symlink(entry.GetTarget(), name)
 	}
-	from, err := os.Open(filepath.Join(c.Dir, entry.GetHash()))
-	if err != nil {
-		return err
-	}
-	defer from.Close()
 	mode := os.FileMode(0o600)
 	if entry.GetExecutable() {
 		// A runner that was forked while this was open for writing keeps it from being run, until the fork is done.
@@ -277,6 +272,16 @@ func (c *Cache) place(root *os.Root, entry *api.Entry) error {
 		}()
 		mode = 0o700
 	}
+	return c.Copy(entry.GetHash(), root, name, mode)
+}
+
+// Copy makes a new file from one that is pinned.
+func (c *Cache) Copy(hash string, root *os.Root, name string, mode os.FileMode) error {
+	from, err := os.Open(filepath.Join(c.Dir, hash))
+	if err != nil {
+		return err
+	}
+	defer from.Close()
 	to, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -15,7 +16,15 @@ import (
 // Inheritable returns those of a process's variables that its tasks should get. It leaves out skep's own,
 // among which are credentials, and what belongs to one login on one machine.
 func Inheritable(variables []string) []string {
+	// If the process is itself a task, its thread counts were for its own CPUs.
+	var defaults []string
+	if milli, err := ParseCPUs(Getenv(variables, CPUsVariable)); err == nil {
+		defaults = ThreadVariables(milli)
+	}
 	return slices.DeleteFunc(slices.Clone(variables), func(variable string) bool {
+		if slices.Contains(defaults, variable) {
+			return true
+		}
 		name, _, ok := strings.Cut(variable, "=")
 		switch name {
 		case "SKEP_HOME":
@@ -28,12 +37,54 @@ func Inheritable(variables []string) []string {
 	})
 }
 
-// NodeEnvironment is this process's environment for a daemon or runner that it starts: what tasks may
-// inherit, and the machine's scratch folder.
+// NodeEnvironment is this process's environment for a daemon that it starts, or a task of its own account:
+// what tasks may inherit, and the machine's scratch folder.
 func NodeEnvironment() []string {
 	variables := Inheritable(os.Environ())
 	if scratch, ok := os.LookupEnv("TMPDIR"); ok {
 		variables = append(variables, "TMPDIR="+scratch)
+	}
+	return variables
+}
+
+// PublicEnvironment is what of NodeEnvironment other accounts may see. Any other variable may be a secret.
+func PublicEnvironment() []string {
+	return slices.DeleteFunc(NodeEnvironment(), func(variable string) bool {
+		name, value, _ := strings.Cut(variable, "=")
+		switch name {
+		case "PATH", "LANG", "LANGUAGE", "TZ":
+			return false
+		case "TMPDIR":
+			info, err := os.Stat(value)
+			return err != nil || info.Mode().Perm()&0o003 != 0o003
+		}
+		return !strings.HasPrefix(name, "LC_")
+	})
+}
+
+// Getenv returns the first value of a variable in a list of them.
+func Getenv(variables []string, name string) string {
+	for _, variable := range variables {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// CPUsVariable holds the CPUs that a task was granted.
+const CPUsVariable = "SKEP_CPUS"
+
+// ThreadVariables tells the usual libraries to start a thread for each CPU granted, rather than for each
+// that the machine has.
+func ThreadVariables(milliCPUs int64) []string {
+	variables := []string{
+		"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS",
+		"NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "JULIA_NUM_THREADS",
+	}
+	threads := "=" + strconv.FormatInt(max((milliCPUs+999)/1000, 1), 10)
+	for i := range variables {
+		variables[i] += threads
 	}
 	return variables
 }

@@ -72,7 +72,7 @@ func Read(file *os.File, from, to, limit int64) (events []*api.Event, next int64
 	for data = data[:n]; len(data) >= header; {
 		end := header + int(binary.LittleEndian.Uint32(data))
 		event := &api.Event{}
-		if end == header || end > len(data) || proto.Unmarshal(data[header:end], event) != nil {
+		if end == header || end > len(data) || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data[header:end], event) != nil {
 			break
 		}
 		events, data, from = append(events, event), data[end:], from+int64(end)
