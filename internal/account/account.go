@@ -47,9 +47,7 @@ type answer struct {
 
 // NewDirectory looks up the account of this process.
 func NewDirectory() *Directory {
-	uid := uint32(os.Geteuid())
-	own := &api.Login{Uid: uid, Gid: uint32(os.Getegid()), Name: Name(uid), Home: os.Getenv("HOME")}
-	return &Directory{Own: own, known: map[key]answer{}}
+	return &Directory{Own: describe(uint32(os.Geteuid())), known: map[key]answer{}}
 }
 
 // Root says whether the agent can run tasks as others.
@@ -124,17 +122,18 @@ func private(ctx context.Context, k key) (*api.Login, error) {
 }
 
 // Name returns the name of the account with a uid, or else the number.
-func Name(uid uint32) string {
+func Name(uid uint32) string { return describe(uid).GetName() }
+
+// describe returns the uid, name and home of an account, as far as they can be found.
+func describe(uid uint32) *api.Login {
 	number := strconv.FormatUint(uint64(uid), 10)
 	if local, err := user.LookupId(number); err == nil {
-		return local.Username
+		return &api.Login{Uid: uid, Name: local.Username, Home: local.HomeDir}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	if login, err := byUID(ctx, uid); err == nil {
-		return login.GetName()
-	}
-	return number
+	login, _ := byUID(ctx, uid) // a container may have no entry for it
+	return &api.Login{Uid: uid, Name: cmp.Or(login.GetName(), number), Home: login.GetHome()}
 }
 
 // Variables returns those that say who a login is.

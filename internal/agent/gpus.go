@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
-	"slices"
 	"time"
 
 	"github.com/skep/skep/api"
@@ -115,8 +114,12 @@ func (a *agent) noteGPUs(s sighting) {
 	ours, changed := map[int]bool{}, false
 	for r := range a.runners {
 		a.noteHeld(r.holding)
-		for _, p := range slices.Concat(s.table.Descendants(r.pid()), r.processes) {
-			ours[p.PID] = ours[p.PID] || r.pid() != 0
+		processes := r.processes
+		if !r.dead {
+			processes = s.table.Descendants(r.pid())
+		}
+		for _, p := range processes {
+			ours[p.PID] = true
 		}
 	}
 	for _, seen := range s.devices {

@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/account"
@@ -55,6 +57,12 @@ func inspect(ctx context.Context, config Config, dir string) (*host, error) {
 	h := &host{
 		accounts: account.NewDirectory(), container: cgroup.FindContainer(), maxProcesses: cmp.Or(config.MaxProcesses, defaultProcesses),
 		ownVariables: spec.NodeEnvironment(), publicVariables: spec.PublicEnvironment(),
+	}
+	// A service manager may start the agent without these.
+	for _, variable := range account.Variables(h.accounts.Own) {
+		if name, _, _ := strings.Cut(variable, "="); os.Getenv(name) == "" {
+			h.ownVariables = append(h.ownVariables, variable)
+		}
 	}
 	root, place := h.accounts.Root(), filepath.Join(dir, "scratch")
 	if root {

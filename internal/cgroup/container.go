@@ -22,7 +22,7 @@ func FindContainer() Container {
 
 func findContainer(membership, mounts string) Container {
 	find := func(controller string) []string { return lineage(membership, mounts, controller) }
-	first := func(dirs []string) string { return append(dirs[:len(dirs):len(dirs)], "")[0] }
+	first := func(dirs []string) string { return append(slices.Clip(dirs), "")[0] }
 	if memory := find("memory"); memory != nil {
 		cpu := find("cpu")
 		return Container{&api.Cgroup{Memory: memory[0], Cpu: first(cpu), Pids: first(find("pids"))}, memory, cpu}

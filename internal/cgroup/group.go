@@ -80,10 +80,13 @@ func Roomy(g *api.Cgroup, memory int64) bool {
 	return g == nil || memory == 0 || number(read(work(g).GetMemory(), namesIn(g).usage)) <= memory/2
 }
 
+// leastMemory lets the kernel get as far as starting a process, which can then be seen to run out.
+const leastMemory = 1 << 20
+
 // limitMemory also closes the way out through swap.
 func limitMemory(g *api.Cgroup, memory int64) error {
 	dir, names := g.GetMemory(), namesIn(g)
-	var limit any = memory
+	var limit any = max(memory, leastMemory)
 	if memory == 0 {
 		limit = names.none
 	}

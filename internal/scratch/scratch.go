@@ -98,7 +98,7 @@ func Give(part string, uid, gid uint32) error {
 		if err != nil || path == part {
 			return err
 		}
-		return os.Lchown(path, int(uid), int(gid))
+		return os.Lchown(path, int(uid), int(gid)) //nolint:gosec // nobody else can enter it yet
 	})
 	if err != nil {
 		return err

@@ -51,8 +51,13 @@ func (c *Copies) Get(ctx context.Context, share int64, hashes []string) (unpin f
 		if _, err := root.Lstat(hash); err == nil {
 			continue
 		}
-		if err := errors.Join(c.cache.Copy(hash, root, hash, 0o400), root.Lchown(hash, c.uid, -1)); err != nil {
-			_ = root.Remove(hash) // so that a part is not taken for the whole
+		// It gets its name last, so that the next agent does not take a part for the whole.
+		const partial = ".new"
+		_ = root.Remove(partial) // there is one only after a failure
+		if err := errors.Join(c.cache.Copy(hash, root, partial, 0o400), root.Lchown(partial, c.uid, -1)); err != nil {
+			return unpin, err
+		}
+		if err := root.Rename(partial, hash); err != nil {
 			return unpin, err
 		}
 	}
