@@ -94,7 +94,9 @@ func connect(ctx context.Context, start bool) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return client.New(target, false), nil
+	c := client.New(target, false)
+	c.Notify = func(message string) { fmt.Fprintln(os.Stderr, "skep:", message) }
+	return c, nil
 }
 
 // plain takes the API's codes out of an error's text.

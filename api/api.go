@@ -7,6 +7,8 @@ package api
 import (
 	"cmp"
 	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // Version is the version of this build of skep.
@@ -73,4 +75,24 @@ func (s *Slice) Contains(batch, position int64) bool {
 // Bulk returns the chunk of bulk bytes that an event carries, if any.
 func (e *Event) Bulk() *Chunk {
 	return cmp.Or(e.GetChunk(), e.GetPrinted(), e.GetAnswers().GetValues())
+}
+
+func (d *Declaration) kind() protoreflect.FieldDescriptor {
+	return d.ProtoReflect().WhichOneof(d.ProtoReflect().Descriptor().Oneofs().Get(0))
+}
+
+// KindName is the declaration's kind as users write it, such as "pool", or empty if it has none.
+func (d *Declaration) KindName() string {
+	if d.GetKind() == nil {
+		return ""
+	}
+	return string(d.kind().Name())
+}
+
+// Body returns the message of the declaration's kind, or nil if it has none.
+func (d *Declaration) Body() protoreflect.Message {
+	if d.GetKind() == nil {
+		return nil
+	}
+	return d.ProtoReflect().Get(d.kind()).Message()
 }

@@ -38,25 +38,29 @@ const (
 	// ClusterServiceListNodesProcedure is the fully-qualified name of the ClusterService's ListNodes
 	// RPC.
 	ClusterServiceListNodesProcedure = "/skep.v1.ClusterService/ListNodes"
+	// ClusterServiceSetNodeProcedure is the fully-qualified name of the ClusterService's SetNode RPC.
+	ClusterServiceSetNodeProcedure = "/skep.v1.ClusterService/SetNode"
 	// ClusterServiceRemoveNodeProcedure is the fully-qualified name of the ClusterService's RemoveNode
 	// RPC.
 	ClusterServiceRemoveNodeProcedure = "/skep.v1.ClusterService/RemoveNode"
 	// ClusterServiceInviteProcedure is the fully-qualified name of the ClusterService's Invite RPC.
 	ClusterServiceInviteProcedure = "/skep.v1.ClusterService/Invite"
-	// ClusterServiceCreateTokenProcedure is the fully-qualified name of the ClusterService's
-	// CreateToken RPC.
-	ClusterServiceCreateTokenProcedure = "/skep.v1.ClusterService/CreateToken"
+	// ClusterServiceListEntitlementsProcedure is the fully-qualified name of the ClusterService's
+	// ListEntitlements RPC.
+	ClusterServiceListEntitlementsProcedure = "/skep.v1.ClusterService/ListEntitlements"
 )
 
 // ClusterServiceClient is a client for the skep.v1.ClusterService service.
 type ClusterServiceClient interface {
 	GetCluster(context.Context, *GetClusterRequest) (*Cluster, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
+	SetNode(context.Context, *SetNodeRequest) (*SetNodeResponse, error)
+	// RemoveNode forgets a node, and revokes its identity.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
 	// Invite makes a token with which nodes can join.
 	Invite(context.Context, *InviteRequest) (*TokenResponse, error)
-	// CreateToken makes another token for the caller.
-	CreateToken(context.Context, *CreateTokenRequest) (*TokenResponse, error)
+	// ListEntitlements says how the cluster is divided.
+	ListEntitlements(context.Context, *ListEntitlementsRequest) (*ListEntitlementsResponse, error)
 }
 
 // NewClusterServiceClient constructs a client for the skep.v1.ClusterService service. By default,
@@ -82,6 +86,12 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(clusterServiceMethods.ByName("ListNodes")),
 			connect.WithClientOptions(opts...),
 		),
+		setNode: connect.NewClient[SetNodeRequest, SetNodeResponse](
+			httpClient,
+			baseURL+ClusterServiceSetNodeProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("SetNode")),
+			connect.WithClientOptions(opts...),
+		),
 		removeNode: connect.NewClient[RemoveNodeRequest, RemoveNodeResponse](
 			httpClient,
 			baseURL+ClusterServiceRemoveNodeProcedure,
@@ -94,10 +104,10 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(clusterServiceMethods.ByName("Invite")),
 			connect.WithClientOptions(opts...),
 		),
-		createToken: connect.NewClient[CreateTokenRequest, TokenResponse](
+		listEntitlements: connect.NewClient[ListEntitlementsRequest, ListEntitlementsResponse](
 			httpClient,
-			baseURL+ClusterServiceCreateTokenProcedure,
-			connect.WithSchema(clusterServiceMethods.ByName("CreateToken")),
+			baseURL+ClusterServiceListEntitlementsProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("ListEntitlements")),
 			connect.WithClientOptions(opts...),
 		),
 	}
@@ -105,11 +115,12 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 
 // clusterServiceClient implements ClusterServiceClient.
 type clusterServiceClient struct {
-	getCluster  *connect.Client[GetClusterRequest, Cluster]
-	listNodes   *connect.Client[ListNodesRequest, ListNodesResponse]
-	removeNode  *connect.Client[RemoveNodeRequest, RemoveNodeResponse]
-	invite      *connect.Client[InviteRequest, TokenResponse]
-	createToken *connect.Client[CreateTokenRequest, TokenResponse]
+	getCluster       *connect.Client[GetClusterRequest, Cluster]
+	listNodes        *connect.Client[ListNodesRequest, ListNodesResponse]
+	setNode          *connect.Client[SetNodeRequest, SetNodeResponse]
+	removeNode       *connect.Client[RemoveNodeRequest, RemoveNodeResponse]
+	invite           *connect.Client[InviteRequest, TokenResponse]
+	listEntitlements *connect.Client[ListEntitlementsRequest, ListEntitlementsResponse]
 }
 
 // GetCluster calls skep.v1.ClusterService.GetCluster.
@@ -124,6 +135,15 @@ func (c *clusterServiceClient) GetCluster(ctx context.Context, req *GetClusterRe
 // ListNodes calls skep.v1.ClusterService.ListNodes.
 func (c *clusterServiceClient) ListNodes(ctx context.Context, req *ListNodesRequest) (*ListNodesResponse, error) {
 	response, err := c.listNodes.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SetNode calls skep.v1.ClusterService.SetNode.
+func (c *clusterServiceClient) SetNode(ctx context.Context, req *SetNodeRequest) (*SetNodeResponse, error) {
+	response, err := c.setNode.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -148,9 +168,9 @@ func (c *clusterServiceClient) Invite(ctx context.Context, req *InviteRequest) (
 	return nil, err
 }
 
-// CreateToken calls skep.v1.ClusterService.CreateToken.
-func (c *clusterServiceClient) CreateToken(ctx context.Context, req *CreateTokenRequest) (*TokenResponse, error) {
-	response, err := c.createToken.CallUnary(ctx, connect.NewRequest(req))
+// ListEntitlements calls skep.v1.ClusterService.ListEntitlements.
+func (c *clusterServiceClient) ListEntitlements(ctx context.Context, req *ListEntitlementsRequest) (*ListEntitlementsResponse, error) {
+	response, err := c.listEntitlements.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -161,11 +181,13 @@ func (c *clusterServiceClient) CreateToken(ctx context.Context, req *CreateToken
 type ClusterServiceHandler interface {
 	GetCluster(context.Context, *GetClusterRequest) (*Cluster, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
+	SetNode(context.Context, *SetNodeRequest) (*SetNodeResponse, error)
+	// RemoveNode forgets a node, and revokes its identity.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
 	// Invite makes a token with which nodes can join.
 	Invite(context.Context, *InviteRequest) (*TokenResponse, error)
-	// CreateToken makes another token for the caller.
-	CreateToken(context.Context, *CreateTokenRequest) (*TokenResponse, error)
+	// ListEntitlements says how the cluster is divided.
+	ListEntitlements(context.Context, *ListEntitlementsRequest) (*ListEntitlementsResponse, error)
 }
 
 // NewClusterServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -187,6 +209,12 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 		connect.WithSchema(clusterServiceMethods.ByName("ListNodes")),
 		connect.WithHandlerOptions(opts...),
 	)
+	clusterServiceSetNodeHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceSetNodeProcedure,
+		svc.SetNode,
+		connect.WithSchema(clusterServiceMethods.ByName("SetNode")),
+		connect.WithHandlerOptions(opts...),
+	)
 	clusterServiceRemoveNodeHandler := connect.NewUnaryHandlerSimple(
 		ClusterServiceRemoveNodeProcedure,
 		svc.RemoveNode,
@@ -199,10 +227,10 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 		connect.WithSchema(clusterServiceMethods.ByName("Invite")),
 		connect.WithHandlerOptions(opts...),
 	)
-	clusterServiceCreateTokenHandler := connect.NewUnaryHandlerSimple(
-		ClusterServiceCreateTokenProcedure,
-		svc.CreateToken,
-		connect.WithSchema(clusterServiceMethods.ByName("CreateToken")),
+	clusterServiceListEntitlementsHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceListEntitlementsProcedure,
+		svc.ListEntitlements,
+		connect.WithSchema(clusterServiceMethods.ByName("ListEntitlements")),
 		connect.WithHandlerOptions(opts...),
 	)
 	return "/skep.v1.ClusterService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -211,12 +239,14 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 			clusterServiceGetClusterHandler.ServeHTTP(w, r)
 		case ClusterServiceListNodesProcedure:
 			clusterServiceListNodesHandler.ServeHTTP(w, r)
+		case ClusterServiceSetNodeProcedure:
+			clusterServiceSetNodeHandler.ServeHTTP(w, r)
 		case ClusterServiceRemoveNodeProcedure:
 			clusterServiceRemoveNodeHandler.ServeHTTP(w, r)
 		case ClusterServiceInviteProcedure:
 			clusterServiceInviteHandler.ServeHTTP(w, r)
-		case ClusterServiceCreateTokenProcedure:
-			clusterServiceCreateTokenHandler.ServeHTTP(w, r)
+		case ClusterServiceListEntitlementsProcedure:
+			clusterServiceListEntitlementsHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -234,6 +264,10 @@ func (UnimplementedClusterServiceHandler) ListNodes(context.Context, *ListNodesR
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.ListNodes is not implemented"))
 }
 
+func (UnimplementedClusterServiceHandler) SetNode(context.Context, *SetNodeRequest) (*SetNodeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.SetNode is not implemented"))
+}
+
 func (UnimplementedClusterServiceHandler) RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.RemoveNode is not implemented"))
 }
@@ -242,6 +276,6 @@ func (UnimplementedClusterServiceHandler) Invite(context.Context, *InviteRequest
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.Invite is not implemented"))
 }
 
-func (UnimplementedClusterServiceHandler) CreateToken(context.Context, *CreateTokenRequest) (*TokenResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.CreateToken is not implemented"))
+func (UnimplementedClusterServiceHandler) ListEntitlements(context.Context, *ListEntitlementsRequest) (*ListEntitlementsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.ListEntitlements is not implemented"))
 }

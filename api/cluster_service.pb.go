@@ -124,6 +124,7 @@ type Cluster struct {
 	Listen string `protobuf:"bytes,3,opt,name=listen" json:"listen,omitempty"`
 	// Whether other machines can reach that address.
 	Public        bool `protobuf:"varint,4,opt,name=public" json:"public,omitempty"`
+	Admin         bool `protobuf:"varint,5,opt,name=admin" json:"admin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +187,13 @@ func (x *Cluster) GetPublic() bool {
 	return false
 }
 
+func (x *Cluster) GetAdmin() bool {
+	if x != nil {
+		return x.Admin
+	}
+	return false
+}
+
 // Machine is what an agent says about its node.
 type Machine struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -207,7 +215,9 @@ type Machine struct {
 	Account string `protobuf:"bytes,11,opt,name=account" json:"account,omitempty"`
 	Root    bool   `protobuf:"varint,12,opt,name=root" json:"root,omitempty"`
 	// Without root, it takes everyone's jobs all the same.
-	AnyUser       bool `protobuf:"varint,13,opt,name=any_user,json=anyUser" json:"any_user,omitempty"`
+	AnyUser bool `protobuf:"varint,13,opt,name=any_user,json=anyUser" json:"any_user,omitempty"`
+	// Where other nodes reach it. If the agent does not say, the server puts what it sees.
+	Address       string `protobuf:"bytes,14,opt,name=address" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,6 +341,13 @@ func (x *Machine) GetAnyUser() bool {
 		return x.AnyUser
 	}
 	return false
+}
+
+func (x *Machine) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 type GPU struct {
@@ -535,8 +552,15 @@ type Node struct {
 	Load            float64                `protobuf:"fixed64,6,opt,name=load" json:"load,omitempty"`
 	AvailableMemory int64                  `protobuf:"varint,7,opt,name=available_memory,json=availableMemory" json:"available_memory,omitempty"`
 	SeenAt          int64                  `protobuf:"varint,8,opt,name=seen_at,json=seenAt" json:"seen_at,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	Settings        *NodeSettings          `protobuf:"bytes,9,opt,name=settings" json:"settings,omitempty"`
+	Pool            string                 `protobuf:"bytes,10,opt,name=pool" json:"pool,omitempty"`
+	// If set, it takes only this user's jobs.
+	OnlyFor       string `protobuf:"bytes,11,opt,name=only_for,json=onlyFor" json:"only_for,omitempty"`
+	ShortOfMemory bool   `protobuf:"varint,12,opt,name=short_of_memory,json=shortOfMemory" json:"short_of_memory,omitempty"`
+	// One for each of the machine's.
+	Gpus          []*GPUStatus `protobuf:"bytes,13,rep,name=gpus" json:"gpus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -625,6 +649,206 @@ func (x *Node) GetSeenAt() int64 {
 	return 0
 }
 
+func (x *Node) GetSettings() *NodeSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *Node) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *Node) GetOnlyFor() string {
+	if x != nil {
+		return x.OnlyFor
+	}
+	return ""
+}
+
+func (x *Node) GetShortOfMemory() bool {
+	if x != nil {
+		return x.ShortOfMemory
+	}
+	return false
+}
+
+func (x *Node) GetGpus() []*GPUStatus {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+type GPUStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MilliGranted  int64                  `protobuf:"varint,1,opt,name=milli_granted,json=milliGranted" json:"milli_granted,omitempty"`
+	Holders       []string               `protobuf:"bytes,2,rep,name=holders" json:"holders,omitempty"`
+	Use           *GPUUse                `protobuf:"bytes,3,opt,name=use" json:"use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPUStatus) Reset() {
+	*x = GPUStatus{}
+	mi := &file_cluster_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPUStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPUStatus) ProtoMessage() {}
+
+func (x *GPUStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPUStatus.ProtoReflect.Descriptor instead.
+func (*GPUStatus) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GPUStatus) GetMilliGranted() int64 {
+	if x != nil {
+		return x.MilliGranted
+	}
+	return 0
+}
+
+func (x *GPUStatus) GetHolders() []string {
+	if x != nil {
+		return x.Holders
+	}
+	return nil
+}
+
+func (x *GPUStatus) GetUse() *GPUUse {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
+type SetNodeRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Settings *NodeSettings          `protobuf:"bytes,2,opt,name=settings" json:"settings,omitempty"`
+	// The fields of settings to take.
+	Fields        []string `protobuf:"bytes,3,rep,name=fields" json:"fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetNodeRequest) Reset() {
+	*x = SetNodeRequest{}
+	mi := &file_cluster_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetNodeRequest) ProtoMessage() {}
+
+func (x *SetNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetNodeRequest.ProtoReflect.Descriptor instead.
+func (*SetNodeRequest) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SetNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetNodeRequest) GetSettings() *NodeSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *SetNodeRequest) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+type SetNodeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pool          string                 `protobuf:"bytes,1,opt,name=pool" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetNodeResponse) Reset() {
+	*x = SetNodeResponse{}
+	mi := &file_cluster_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetNodeResponse) ProtoMessage() {}
+
+func (x *SetNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetNodeResponse.ProtoReflect.Descriptor instead.
+func (*SetNodeResponse) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SetNodeResponse) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
 type ListNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -633,7 +857,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_cluster_service_proto_msgTypes[7]
+	mi := &file_cluster_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +869,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[7]
+	mi := &file_cluster_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +882,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{7}
+	return file_cluster_service_proto_rawDescGZIP(), []int{10}
 }
 
 type ListNodesResponse struct {
@@ -670,7 +894,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_cluster_service_proto_msgTypes[8]
+	mi := &file_cluster_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +906,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[8]
+	mi := &file_cluster_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +919,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{8}
+	return file_cluster_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -706,15 +930,17 @@ func (x *ListNodesResponse) GetNodes() []*Node {
 }
 
 type RemoveNodeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	// Even while it is up. Its tasks then run elsewhere.
+	Force         bool `protobuf:"varint,2,opt,name=force" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_cluster_service_proto_msgTypes[9]
+	mi := &file_cluster_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +952,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[9]
+	mi := &file_cluster_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +965,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{9}
+	return file_cluster_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -747,6 +973,13 @@ func (x *RemoveNodeRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *RemoveNodeRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 type RemoveNodeResponse struct {
@@ -757,7 +990,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_cluster_service_proto_msgTypes[10]
+	mi := &file_cluster_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +1002,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[10]
+	mi := &file_cluster_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,20 +1015,23 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{10}
+	return file_cluster_service_proto_rawDescGZIP(), []int{13}
 }
 
 type InviteRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Uses          int64                  `protobuf:"varint,1,opt,name=uses" json:"uses,omitempty"`
-	ValidNs       int64                  `protobuf:"varint,2,opt,name=valid_ns,json=validNs" json:"valid_ns,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Uses    int64                  `protobuf:"varint,1,opt,name=uses" json:"uses,omitempty"`
+	ValidNs int64                  `protobuf:"varint,2,opt,name=valid_ns,json=validNs" json:"valid_ns,omitempty"`
+	// If set, the node gets this name, whichever it asks for.
+	Name          string        `protobuf:"bytes,3,opt,name=name" json:"name,omitempty"`
+	Settings      *NodeSettings `protobuf:"bytes,4,opt,name=settings" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InviteRequest) Reset() {
 	*x = InviteRequest{}
-	mi := &file_cluster_service_proto_msgTypes[11]
+	mi := &file_cluster_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -807,7 +1043,7 @@ func (x *InviteRequest) String() string {
 func (*InviteRequest) ProtoMessage() {}
 
 func (x *InviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[11]
+	mi := &file_cluster_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -820,7 +1056,7 @@ func (x *InviteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteRequest.ProtoReflect.Descriptor instead.
 func (*InviteRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{11}
+	return file_cluster_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *InviteRequest) GetUses() int64 {
@@ -837,29 +1073,41 @@ func (x *InviteRequest) GetValidNs() int64 {
 	return 0
 }
 
-type CreateTokenRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Zero means that the token does not expire.
-	ValidNs       int64 `protobuf:"varint,1,opt,name=valid_ns,json=validNs" json:"valid_ns,omitempty"`
+func (x *InviteRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *InviteRequest) GetSettings() *NodeSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type ListEntitlementsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *CreateTokenRequest) Reset() {
-	*x = CreateTokenRequest{}
-	mi := &file_cluster_service_proto_msgTypes[12]
+func (x *ListEntitlementsRequest) Reset() {
+	*x = ListEntitlementsRequest{}
+	mi := &file_cluster_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *CreateTokenRequest) String() string {
+func (x *ListEntitlementsRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*CreateTokenRequest) ProtoMessage() {}
+func (*ListEntitlementsRequest) ProtoMessage() {}
 
-func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[12]
+func (x *ListEntitlementsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -870,29 +1118,197 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
-func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{12}
+// Deprecated: Use ListEntitlementsRequest.ProtoReflect.Descriptor instead.
+func (*ListEntitlementsRequest) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{15}
 }
 
-func (x *CreateTokenRequest) GetValidNs() int64 {
+type ListEntitlementsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the highest priority down, each project before what is in it.
+	Entitlements  []*Entitlement `protobuf:"bytes,1,rep,name=entitlements" json:"entitlements,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEntitlementsResponse) Reset() {
+	*x = ListEntitlementsResponse{}
+	mi := &file_cluster_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEntitlementsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEntitlementsResponse) ProtoMessage() {}
+
+func (x *ListEntitlementsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[16]
 	if x != nil {
-		return x.ValidNs
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEntitlementsResponse.ProtoReflect.Descriptor instead.
+func (*ListEntitlementsResponse) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListEntitlementsResponse) GetEntitlements() []*Entitlement {
+	if x != nil {
+		return x.Entitlements
+	}
+	return nil
+}
+
+// Entitlement is the standing of a project, or of a user in one, at one priority. Parts are fractions of the
+// cluster, in whichever of CPUs, memory and GPUs they are largest.
+type Entitlement struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Priority       int64                  `protobuf:"varint,1,opt,name=priority" json:"priority,omitempty"`
+	Project        string                 `protobuf:"bytes,2,opt,name=project" json:"project,omitempty"`
+	User           string                 `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
+	Depth          int32                  `protobuf:"varint,4,opt,name=depth" json:"depth,omitempty"`
+	Weight         int64                  `protobuf:"varint,5,opt,name=weight" json:"weight,omitempty"`
+	GuaranteedPart float64                `protobuf:"fixed64,6,opt,name=guaranteed_part,json=guaranteedPart" json:"guaranteed_part,omitempty"`
+	EntitledPart   float64                `protobuf:"fixed64,7,opt,name=entitled_part,json=entitledPart" json:"entitled_part,omitempty"`
+	HeldPart       float64                `protobuf:"fixed64,8,opt,name=held_part,json=heldPart" json:"held_part,omitempty"`
+	// What it holds and waits for.
+	WantedPart float64 `protobuf:"fixed64,9,opt,name=wanted_part,json=wantedPart" json:"wanted_part,omitempty"`
+	// What it has held lately, on average.
+	PastPart      float64    `protobuf:"fixed64,10,opt,name=past_part,json=pastPart" json:"past_part,omitempty"`
+	Held          *Resources `protobuf:"bytes,11,opt,name=held" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Entitlement) Reset() {
+	*x = Entitlement{}
+	mi := &file_cluster_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Entitlement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Entitlement) ProtoMessage() {}
+
+func (x *Entitlement) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Entitlement.ProtoReflect.Descriptor instead.
+func (*Entitlement) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Entitlement) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
 	}
 	return 0
 }
 
+func (x *Entitlement) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *Entitlement) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Entitlement) GetDepth() int32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *Entitlement) GetWeight() int64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Entitlement) GetGuaranteedPart() float64 {
+	if x != nil {
+		return x.GuaranteedPart
+	}
+	return 0
+}
+
+func (x *Entitlement) GetEntitledPart() float64 {
+	if x != nil {
+		return x.EntitledPart
+	}
+	return 0
+}
+
+func (x *Entitlement) GetHeldPart() float64 {
+	if x != nil {
+		return x.HeldPart
+	}
+	return 0
+}
+
+func (x *Entitlement) GetWantedPart() float64 {
+	if x != nil {
+		return x.WantedPart
+	}
+	return 0
+}
+
+func (x *Entitlement) GetPastPart() float64 {
+	if x != nil {
+		return x.PastPart
+	}
+	return 0
+}
+
+func (x *Entitlement) GetHeld() *Resources {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
 type TokenResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Token         string                 `protobuf:"bytes,1,opt,name=token" json:"token,omitempty"`
-	ExpiresAt     int64                  `protobuf:"varint,2,opt,name=expires_at,json=expiresAt" json:"expires_at,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Token     string                 `protobuf:"bytes,1,opt,name=token" json:"token,omitempty"`
+	ExpiresAt int64                  `protobuf:"varint,2,opt,name=expires_at,json=expiresAt" json:"expires_at,omitempty"`
+	// The name by which it is listed and revoked.
+	Id            string `protobuf:"bytes,3,opt,name=id" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TokenResponse) Reset() {
 	*x = TokenResponse{}
-	mi := &file_cluster_service_proto_msgTypes[13]
+	mi := &file_cluster_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +1320,7 @@ func (x *TokenResponse) String() string {
 func (*TokenResponse) ProtoMessage() {}
 
 func (x *TokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[13]
+	mi := &file_cluster_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +1333,7 @@ func (x *TokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenResponse.ProtoReflect.Descriptor instead.
 func (*TokenResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{13}
+	return file_cluster_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TokenResponse) GetToken() string {
@@ -934,6 +1350,13 @@ func (x *TokenResponse) GetExpiresAt() int64 {
 	return 0
 }
 
+func (x *TokenResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 // Token is all that its bearer needs to find a cluster, trust it and be let in.
 type Token struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -947,7 +1370,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_cluster_service_proto_msgTypes[14]
+	mi := &file_cluster_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1382,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[14]
+	mi := &file_cluster_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1395,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{14}
+	return file_cluster_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Token) GetSecret() []byte {
@@ -1000,13 +1423,14 @@ var File_cluster_service_proto protoreflect.FileDescriptor
 
 const file_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"\x15cluster_service.proto\x12\askep.v1\x1a\tjob.proto\"\x13\n" +
-	"\x11GetClusterRequest\"g\n" +
+	"\x15cluster_service.proto\x12\askep.v1\x1a\tjob.proto\x1a\fpolicy.proto\"\x13\n" +
+	"\x11GetClusterRequest\"}\n" +
 	"\aCluster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x16\n" +
 	"\x06listen\x18\x03 \x01(\tR\x06listen\x12\x16\n" +
-	"\x06public\x18\x04 \x01(\bR\x06public\"\xd4\x03\n" +
+	"\x06public\x18\x04 \x01(\bR\x06public\x12\x14\n" +
+	"\x05admin\x18\x05 \x01(\bR\x05admin\"\xee\x03\n" +
 	"\aMachine\x12.\n" +
 	"\bcapacity\x18\x01 \x01(\v2\x12.skep.v1.ResourcesR\bcapacity\x124\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1c.skep.v1.Machine.LabelsEntryR\x06labels\x12\x12\n" +
@@ -1022,7 +1446,8 @@ const file_cluster_service_proto_rawDesc = "" +
 	"keptMemory\x12\x18\n" +
 	"\aaccount\x18\v \x01(\tR\aaccount\x12\x12\n" +
 	"\x04root\x18\f \x01(\bR\x04root\x12\x19\n" +
-	"\bany_user\x18\r \x01(\bR\aanyUser\x1a9\n" +
+	"\bany_user\x18\r \x01(\bR\aanyUser\x12\x18\n" +
+	"\aaddress\x18\x0e \x01(\tR\aaddress\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"I\n" +
@@ -1039,7 +1464,7 @@ const file_cluster_service_proto_rawDesc = "" +
 	"\vmemory_used\x18\x03 \x01(\x03R\n" +
 	"memoryUsed\x12\x17\n" +
 	"\aidle_ns\x18\x04 \x01(\x03R\x06idleNs\x12\x1a\n" +
-	"\boutsider\x18\x05 \x01(\tR\boutsider\"\x8e\x02\n" +
+	"\boutsider\x18\x05 \x01(\tR\boutsider\"\xc0\x03\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x12.skep.v1.NodeStateR\x05state\x12*\n" +
@@ -1048,22 +1473,57 @@ const file_cluster_service_proto_rawDesc = "" +
 	"\x06shares\x18\x05 \x01(\x03R\x06shares\x12\x12\n" +
 	"\x04load\x18\x06 \x01(\x01R\x04load\x12)\n" +
 	"\x10available_memory\x18\a \x01(\x03R\x0favailableMemory\x12\x17\n" +
-	"\aseen_at\x18\b \x01(\x03R\x06seenAt\"\x12\n" +
+	"\aseen_at\x18\b \x01(\x03R\x06seenAt\x121\n" +
+	"\bsettings\x18\t \x01(\v2\x15.skep.v1.NodeSettingsR\bsettings\x12\x12\n" +
+	"\x04pool\x18\n" +
+	" \x01(\tR\x04pool\x12\x19\n" +
+	"\bonly_for\x18\v \x01(\tR\aonlyFor\x12&\n" +
+	"\x0fshort_of_memory\x18\f \x01(\bR\rshortOfMemory\x12&\n" +
+	"\x04gpus\x18\r \x03(\v2\x12.skep.v1.GPUStatusR\x04gpus\"m\n" +
+	"\tGPUStatus\x12#\n" +
+	"\rmilli_granted\x18\x01 \x01(\x03R\fmilliGranted\x12\x18\n" +
+	"\aholders\x18\x02 \x03(\tR\aholders\x12!\n" +
+	"\x03use\x18\x03 \x01(\v2\x0f.skep.v1.GPUUseR\x03use\"o\n" +
+	"\x0eSetNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
+	"\bsettings\x18\x02 \x01(\v2\x15.skep.v1.NodeSettingsR\bsettings\x12\x16\n" +
+	"\x06fields\x18\x03 \x03(\tR\x06fields\"%\n" +
+	"\x0fSetNodeResponse\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\"\x12\n" +
 	"\x10ListNodesRequest\"8\n" +
 	"\x11ListNodesResponse\x12#\n" +
-	"\x05nodes\x18\x01 \x03(\v2\r.skep.v1.NodeR\x05nodes\"'\n" +
+	"\x05nodes\x18\x01 \x03(\v2\r.skep.v1.NodeR\x05nodes\"=\n" +
 	"\x11RemoveNodeRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RemoveNodeResponse\">\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"\x14\n" +
+	"\x12RemoveNodeResponse\"\x85\x01\n" +
 	"\rInviteRequest\x12\x12\n" +
 	"\x04uses\x18\x01 \x01(\x03R\x04uses\x12\x19\n" +
-	"\bvalid_ns\x18\x02 \x01(\x03R\avalidNs\"/\n" +
-	"\x12CreateTokenRequest\x12\x19\n" +
-	"\bvalid_ns\x18\x01 \x01(\x03R\avalidNs\"D\n" +
+	"\bvalid_ns\x18\x02 \x01(\x03R\avalidNs\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x121\n" +
+	"\bsettings\x18\x04 \x01(\v2\x15.skep.v1.NodeSettingsR\bsettings\"\x19\n" +
+	"\x17ListEntitlementsRequest\"T\n" +
+	"\x18ListEntitlementsResponse\x128\n" +
+	"\fentitlements\x18\x01 \x03(\v2\x14.skep.v1.EntitlementR\fentitlements\"\xd6\x02\n" +
+	"\vEntitlement\x12\x1a\n" +
+	"\bpriority\x18\x01 \x01(\x03R\bpriority\x12\x18\n" +
+	"\aproject\x18\x02 \x01(\tR\aproject\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x14\n" +
+	"\x05depth\x18\x04 \x01(\x05R\x05depth\x12\x16\n" +
+	"\x06weight\x18\x05 \x01(\x03R\x06weight\x12'\n" +
+	"\x0fguaranteed_part\x18\x06 \x01(\x01R\x0eguaranteedPart\x12#\n" +
+	"\rentitled_part\x18\a \x01(\x01R\fentitledPart\x12\x1b\n" +
+	"\theld_part\x18\b \x01(\x01R\bheldPart\x12\x1f\n" +
+	"\vwanted_part\x18\t \x01(\x01R\n" +
+	"wantedPart\x12\x1b\n" +
+	"\tpast_part\x18\n" +
+	" \x01(\x01R\bpastPart\x12&\n" +
+	"\x04held\x18\v \x01(\v2\x12.skep.v1.ResourcesR\x04held\"T\n" +
 	"\rTokenResponse\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1d\n" +
 	"\n" +
-	"expires_at\x18\x02 \x01(\x03R\texpiresAt\"_\n" +
+	"expires_at\x18\x02 \x01(\x03R\texpiresAt\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\"_\n" +
 	"\x05Token\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x1c\n" +
 	"\taddresses\x18\x02 \x03(\tR\taddresses\x12 \n" +
@@ -1073,15 +1533,16 @@ const file_cluster_service_proto_rawDesc = "" +
 	"\rNODE_STATE_UP\x10\x01\x12\x15\n" +
 	"\x11NODE_STATE_SILENT\x10\x02\x12\x13\n" +
 	"\x0fNODE_STATE_LOST\x10\x03\x12\x16\n" +
-	"\x12NODE_STATE_STOPPED\x10\x042\xd5\x02\n" +
+	"\x12NODE_STATE_STOPPED\x10\x042\xa8\x03\n" +
 	"\x0eClusterService\x12:\n" +
 	"\n" +
 	"GetCluster\x12\x1a.skep.v1.GetClusterRequest\x1a\x10.skep.v1.Cluster\x12B\n" +
-	"\tListNodes\x12\x19.skep.v1.ListNodesRequest\x1a\x1a.skep.v1.ListNodesResponse\x12E\n" +
+	"\tListNodes\x12\x19.skep.v1.ListNodesRequest\x1a\x1a.skep.v1.ListNodesResponse\x12<\n" +
+	"\aSetNode\x12\x17.skep.v1.SetNodeRequest\x1a\x18.skep.v1.SetNodeResponse\x12E\n" +
 	"\n" +
 	"RemoveNode\x12\x1a.skep.v1.RemoveNodeRequest\x1a\x1b.skep.v1.RemoveNodeResponse\x128\n" +
-	"\x06Invite\x12\x16.skep.v1.InviteRequest\x1a\x16.skep.v1.TokenResponse\x12B\n" +
-	"\vCreateToken\x12\x1b.skep.v1.CreateTokenRequest\x1a\x16.skep.v1.TokenResponseB*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x06Invite\x12\x16.skep.v1.InviteRequest\x1a\x16.skep.v1.TokenResponse\x12W\n" +
+	"\x10ListEntitlements\x12 .skep.v1.ListEntitlementsRequest\x1a!.skep.v1.ListEntitlementsResponseB*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_cluster_service_proto_rawDescOnce sync.Once
@@ -1096,51 +1557,66 @@ func file_cluster_service_proto_rawDescGZIP() []byte {
 }
 
 var file_cluster_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_cluster_service_proto_goTypes = []any{
-	(NodeState)(0),             // 0: skep.v1.NodeState
-	(*GetClusterRequest)(nil),  // 1: skep.v1.GetClusterRequest
-	(*Cluster)(nil),            // 2: skep.v1.Cluster
-	(*Machine)(nil),            // 3: skep.v1.Machine
-	(*GPU)(nil),                // 4: skep.v1.GPU
-	(*PortRange)(nil),          // 5: skep.v1.PortRange
-	(*GPUUse)(nil),             // 6: skep.v1.GPUUse
-	(*Node)(nil),               // 7: skep.v1.Node
-	(*ListNodesRequest)(nil),   // 8: skep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),  // 9: skep.v1.ListNodesResponse
-	(*RemoveNodeRequest)(nil),  // 10: skep.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil), // 11: skep.v1.RemoveNodeResponse
-	(*InviteRequest)(nil),      // 12: skep.v1.InviteRequest
-	(*CreateTokenRequest)(nil), // 13: skep.v1.CreateTokenRequest
-	(*TokenResponse)(nil),      // 14: skep.v1.TokenResponse
-	(*Token)(nil),              // 15: skep.v1.Token
-	nil,                        // 16: skep.v1.Machine.LabelsEntry
-	(*Resources)(nil),          // 17: skep.v1.Resources
+	(NodeState)(0),                   // 0: skep.v1.NodeState
+	(*GetClusterRequest)(nil),        // 1: skep.v1.GetClusterRequest
+	(*Cluster)(nil),                  // 2: skep.v1.Cluster
+	(*Machine)(nil),                  // 3: skep.v1.Machine
+	(*GPU)(nil),                      // 4: skep.v1.GPU
+	(*PortRange)(nil),                // 5: skep.v1.PortRange
+	(*GPUUse)(nil),                   // 6: skep.v1.GPUUse
+	(*Node)(nil),                     // 7: skep.v1.Node
+	(*GPUStatus)(nil),                // 8: skep.v1.GPUStatus
+	(*SetNodeRequest)(nil),           // 9: skep.v1.SetNodeRequest
+	(*SetNodeResponse)(nil),          // 10: skep.v1.SetNodeResponse
+	(*ListNodesRequest)(nil),         // 11: skep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 12: skep.v1.ListNodesResponse
+	(*RemoveNodeRequest)(nil),        // 13: skep.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),       // 14: skep.v1.RemoveNodeResponse
+	(*InviteRequest)(nil),            // 15: skep.v1.InviteRequest
+	(*ListEntitlementsRequest)(nil),  // 16: skep.v1.ListEntitlementsRequest
+	(*ListEntitlementsResponse)(nil), // 17: skep.v1.ListEntitlementsResponse
+	(*Entitlement)(nil),              // 18: skep.v1.Entitlement
+	(*TokenResponse)(nil),            // 19: skep.v1.TokenResponse
+	(*Token)(nil),                    // 20: skep.v1.Token
+	nil,                              // 21: skep.v1.Machine.LabelsEntry
+	(*Resources)(nil),                // 22: skep.v1.Resources
+	(*NodeSettings)(nil),             // 23: skep.v1.NodeSettings
 }
 var file_cluster_service_proto_depIdxs = []int32{
-	17, // 0: skep.v1.Machine.capacity:type_name -> skep.v1.Resources
-	16, // 1: skep.v1.Machine.labels:type_name -> skep.v1.Machine.LabelsEntry
+	22, // 0: skep.v1.Machine.capacity:type_name -> skep.v1.Resources
+	21, // 1: skep.v1.Machine.labels:type_name -> skep.v1.Machine.LabelsEntry
 	4,  // 2: skep.v1.Machine.gpus:type_name -> skep.v1.GPU
 	5,  // 3: skep.v1.Machine.ports:type_name -> skep.v1.PortRange
 	0,  // 4: skep.v1.Node.state:type_name -> skep.v1.NodeState
 	3,  // 5: skep.v1.Node.machine:type_name -> skep.v1.Machine
-	17, // 6: skep.v1.Node.granted:type_name -> skep.v1.Resources
-	7,  // 7: skep.v1.ListNodesResponse.nodes:type_name -> skep.v1.Node
-	1,  // 8: skep.v1.ClusterService.GetCluster:input_type -> skep.v1.GetClusterRequest
-	8,  // 9: skep.v1.ClusterService.ListNodes:input_type -> skep.v1.ListNodesRequest
-	10, // 10: skep.v1.ClusterService.RemoveNode:input_type -> skep.v1.RemoveNodeRequest
-	12, // 11: skep.v1.ClusterService.Invite:input_type -> skep.v1.InviteRequest
-	13, // 12: skep.v1.ClusterService.CreateToken:input_type -> skep.v1.CreateTokenRequest
-	2,  // 13: skep.v1.ClusterService.GetCluster:output_type -> skep.v1.Cluster
-	9,  // 14: skep.v1.ClusterService.ListNodes:output_type -> skep.v1.ListNodesResponse
-	11, // 15: skep.v1.ClusterService.RemoveNode:output_type -> skep.v1.RemoveNodeResponse
-	14, // 16: skep.v1.ClusterService.Invite:output_type -> skep.v1.TokenResponse
-	14, // 17: skep.v1.ClusterService.CreateToken:output_type -> skep.v1.TokenResponse
-	13, // [13:18] is the sub-list for method output_type
-	8,  // [8:13] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	22, // 6: skep.v1.Node.granted:type_name -> skep.v1.Resources
+	23, // 7: skep.v1.Node.settings:type_name -> skep.v1.NodeSettings
+	8,  // 8: skep.v1.Node.gpus:type_name -> skep.v1.GPUStatus
+	6,  // 9: skep.v1.GPUStatus.use:type_name -> skep.v1.GPUUse
+	23, // 10: skep.v1.SetNodeRequest.settings:type_name -> skep.v1.NodeSettings
+	7,  // 11: skep.v1.ListNodesResponse.nodes:type_name -> skep.v1.Node
+	23, // 12: skep.v1.InviteRequest.settings:type_name -> skep.v1.NodeSettings
+	18, // 13: skep.v1.ListEntitlementsResponse.entitlements:type_name -> skep.v1.Entitlement
+	22, // 14: skep.v1.Entitlement.held:type_name -> skep.v1.Resources
+	1,  // 15: skep.v1.ClusterService.GetCluster:input_type -> skep.v1.GetClusterRequest
+	11, // 16: skep.v1.ClusterService.ListNodes:input_type -> skep.v1.ListNodesRequest
+	9,  // 17: skep.v1.ClusterService.SetNode:input_type -> skep.v1.SetNodeRequest
+	13, // 18: skep.v1.ClusterService.RemoveNode:input_type -> skep.v1.RemoveNodeRequest
+	15, // 19: skep.v1.ClusterService.Invite:input_type -> skep.v1.InviteRequest
+	16, // 20: skep.v1.ClusterService.ListEntitlements:input_type -> skep.v1.ListEntitlementsRequest
+	2,  // 21: skep.v1.ClusterService.GetCluster:output_type -> skep.v1.Cluster
+	12, // 22: skep.v1.ClusterService.ListNodes:output_type -> skep.v1.ListNodesResponse
+	10, // 23: skep.v1.ClusterService.SetNode:output_type -> skep.v1.SetNodeResponse
+	14, // 24: skep.v1.ClusterService.RemoveNode:output_type -> skep.v1.RemoveNodeResponse
+	19, // 25: skep.v1.ClusterService.Invite:output_type -> skep.v1.TokenResponse
+	17, // 26: skep.v1.ClusterService.ListEntitlements:output_type -> skep.v1.ListEntitlementsResponse
+	21, // [21:27] is the sub-list for method output_type
+	15, // [15:21] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_cluster_service_proto_init() }
@@ -1149,13 +1625,14 @@ func file_cluster_service_proto_init() {
 		return
 	}
 	file_job_proto_init()
+	file_policy_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cluster_service_proto_rawDesc), len(file_cluster_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

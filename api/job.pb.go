@@ -279,7 +279,18 @@ type JobSpec struct {
 	GpuModel  string `protobuf:"bytes,35,opt,name=gpu_model,json=gpuModel" json:"gpu_model,omitempty"`
 	GpuMemory int64  `protobuf:"varint,36,opt,name=gpu_memory,json=gpuMemory" json:"gpu_memory,omitempty"`
 	// After a task has run out of memory, the job asks for twice as much, up to this.
-	MaxMemory     int64 `protobuf:"varint,37,opt,name=max_memory,json=maxMemory" json:"max_memory,omitempty"`
+	MaxMemory int64 `protobuf:"varint,37,opt,name=max_memory,json=maxMemory" json:"max_memory,omitempty"`
+	// Labels for which a node may be reserved, and still be used.
+	Allow map[string]string `protobuf:"bytes,38,rep,name=allow" json:"allow,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Lets it use CPUs that are set aside for this role.
+	Role string `protobuf:"bytes,39,opt,name=role" json:"role,omitempty"`
+	// "node" or the name of a label, over whose values its shares are spread. Otherwise they are packed.
+	Spread     string `protobuf:"bytes,40,opt,name=spread" json:"spread,omitempty"`
+	MaxPerNode int64  `protobuf:"varint,41,opt,name=max_per_node,json=maxPerNode" json:"max_per_node,omitempty"`
+	// All its tasks start together, and end together.
+	Gang bool `protobuf:"varint,42,opt,name=gang" json:"gang,omitempty"`
+	// It has no command, and keeps its share until its time limit.
+	Hold          bool `protobuf:"varint,43,opt,name=hold" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -571,6 +582,48 @@ func (x *JobSpec) GetMaxMemory() int64 {
 		return x.MaxMemory
 	}
 	return 0
+}
+
+func (x *JobSpec) GetAllow() map[string]string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *JobSpec) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *JobSpec) GetSpread() string {
+	if x != nil {
+		return x.Spread
+	}
+	return ""
+}
+
+func (x *JobSpec) GetMaxPerNode() int64 {
+	if x != nil {
+		return x.MaxPerNode
+	}
+	return 0
+}
+
+func (x *JobSpec) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
+}
+
+func (x *JobSpec) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
 }
 
 // Port is one that each share gets to itself on its node.
@@ -1253,7 +1306,14 @@ type Job struct {
 	CpuTimeNs  int64 `protobuf:"varint,12,opt,name=cpu_time_ns,json=cpuTimeNs" json:"cpu_time_ns,omitempty"`
 	PeakMemory int64 `protobuf:"varint,13,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
 	// Whether it still takes items.
-	Open          bool `protobuf:"varint,14,opt,name=open" json:"open,omitempty"`
+	Open bool `protobuf:"varint,14,opt,name=open" json:"open,omitempty"`
+	// How many of its attempts were evicted, and the work that this threw away.
+	Evictions  int64 `protobuf:"varint,15,opt,name=evictions" json:"evictions,omitempty"`
+	LostTimeNs int64 `protobuf:"varint,16,opt,name=lost_time_ns,json=lostTimeNs" json:"lost_time_ns,omitempty"`
+	// The bytes that it takes on the server, without its shipped files.
+	Stored int64 `protobuf:"varint,17,opt,name=stored" json:"stored,omitempty"`
+	// Why it was last evicted.
+	EvictedFor    string `protobuf:"bytes,18,opt,name=evicted_for,json=evictedFor" json:"evicted_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1384,6 +1444,34 @@ func (x *Job) GetOpen() bool {
 		return x.Open
 	}
 	return false
+}
+
+func (x *Job) GetEvictions() int64 {
+	if x != nil {
+		return x.Evictions
+	}
+	return 0
+}
+
+func (x *Job) GetLostTimeNs() int64 {
+	if x != nil {
+		return x.LostTimeNs
+	}
+	return 0
+}
+
+func (x *Job) GetStored() int64 {
+	if x != nil {
+		return x.Stored
+	}
+	return 0
+}
+
+func (x *Job) GetEvictedFor() string {
+	if x != nil {
+		return x.EvictedFor
+	}
+	return ""
 }
 
 // Attempt is one execution of a task.
@@ -1694,7 +1782,8 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\askep.v1\"\xdb\b\n" +
+	"\tjob.proto\x12\askep.v1\"\xbe\n" +
+	"\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x14\n" +
@@ -1738,8 +1827,19 @@ const file_job_proto_rawDesc = "" +
 	"\n" +
 	"gpu_memory\x18$ \x01(\x03R\tgpuMemory\x12\x1d\n" +
 	"\n" +
-	"max_memory\x18% \x01(\x03R\tmaxMemory\x1a:\n" +
+	"max_memory\x18% \x01(\x03R\tmaxMemory\x121\n" +
+	"\x05allow\x18& \x03(\v2\x1b.skep.v1.JobSpec.AllowEntryR\x05allow\x12\x12\n" +
+	"\x04role\x18' \x01(\tR\x04role\x12\x16\n" +
+	"\x06spread\x18( \x01(\tR\x06spread\x12 \n" +
+	"\fmax_per_node\x18) \x01(\x03R\n" +
+	"maxPerNode\x12\x12\n" +
+	"\x04gang\x18* \x01(\bR\x04gang\x12\x12\n" +
+	"\x04hold\x18+ \x01(\bR\x04hold\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"AllowEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
 	"\x04Port\x12\x12\n" +
@@ -1792,7 +1892,7 @@ const file_job_proto_rawDesc = "" +
 	"\x06paused\x18\x03 \x01(\x03R\x06paused\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x03R\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x05 \x01(\x03R\x06failed\x12\x1c\n" +
-	"\tcancelled\x18\x06 \x01(\x03R\tcancelled\"\x9e\x03\n" +
+	"\tcancelled\x18\x06 \x01(\x03R\tcancelled\"\x97\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12$\n" +
@@ -1810,7 +1910,13 @@ const file_job_proto_rawDesc = "" +
 	"\vcpu_time_ns\x18\f \x01(\x03R\tcpuTimeNs\x12\x1f\n" +
 	"\vpeak_memory\x18\r \x01(\x03R\n" +
 	"peakMemory\x12\x12\n" +
-	"\x04open\x18\x0e \x01(\bR\x04open\"\x9f\x03\n" +
+	"\x04open\x18\x0e \x01(\bR\x04open\x12\x1c\n" +
+	"\tevictions\x18\x0f \x01(\x03R\tevictions\x12 \n" +
+	"\flost_time_ns\x18\x10 \x01(\x03R\n" +
+	"lostTimeNs\x12\x16\n" +
+	"\x06stored\x18\x11 \x01(\x03R\x06stored\x12\x1f\n" +
+	"\vevicted_for\x18\x12 \x01(\tR\n" +
+	"evictedFor\"\x9f\x03\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12*\n" +
@@ -1881,7 +1987,7 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_job_proto_goTypes = []any{
 	(State)(0),          // 0: skep.v1.State
 	(Outcome)(0),        // 1: skep.v1.Outcome
@@ -1903,7 +2009,8 @@ var file_job_proto_goTypes = []any{
 	(*Output)(nil),      // 17: skep.v1.Output
 	(*Task)(nil),        // 18: skep.v1.Task
 	nil,                 // 19: skep.v1.JobSpec.RequireEntry
-	nil,                 // 20: skep.v1.Resources.NamedEntry
+	nil,                 // 20: skep.v1.JobSpec.AllowEntry
+	nil,                 // 21: skep.v1.Resources.NamedEntry
 }
 var file_job_proto_depIdxs = []int32{
 	5,  // 0: skep.v1.JobSpec.grid:type_name -> skep.v1.Axis
@@ -1911,22 +2018,23 @@ var file_job_proto_depIdxs = []int32{
 	12, // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
 	19, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
 	4,  // 4: skep.v1.JobSpec.ports:type_name -> skep.v1.Port
-	9,  // 5: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
-	10, // 6: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
-	20, // 7: skep.v1.Resources.named:type_name -> skep.v1.Resources.NamedEntry
-	0,  // 8: skep.v1.Job.state:type_name -> skep.v1.State
-	3,  // 9: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
-	14, // 10: skep.v1.Job.counts:type_name -> skep.v1.Counts
-	1,  // 11: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
-	17, // 12: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
-	17, // 13: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
-	0,  // 14: skep.v1.Task.state:type_name -> skep.v1.State
-	16, // 15: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	20, // 5: skep.v1.JobSpec.allow:type_name -> skep.v1.JobSpec.AllowEntry
+	9,  // 6: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
+	10, // 7: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
+	21, // 8: skep.v1.Resources.named:type_name -> skep.v1.Resources.NamedEntry
+	0,  // 9: skep.v1.Job.state:type_name -> skep.v1.State
+	3,  // 10: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
+	14, // 11: skep.v1.Job.counts:type_name -> skep.v1.Counts
+	1,  // 12: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
+	17, // 13: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
+	17, // 14: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
+	0,  // 15: skep.v1.Task.state:type_name -> skep.v1.State
+	16, // 16: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -1940,7 +2048,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -34,6 +34,8 @@ const (
 const (
 	// JobServiceSubmitProcedure is the fully-qualified name of the JobService's Submit RPC.
 	JobServiceSubmitProcedure = "/skep.v1.JobService/Submit"
+	// JobServiceCheckProcedure is the fully-qualified name of the JobService's Check RPC.
+	JobServiceCheckProcedure = "/skep.v1.JobService/Check"
 	// JobServiceAppendProcedure is the fully-qualified name of the JobService's Append RPC.
 	JobServiceAppendProcedure = "/skep.v1.JobService/Append"
 	// JobServiceReadResultsProcedure is the fully-qualified name of the JobService's ReadResults RPC.
@@ -71,6 +73,8 @@ const (
 // JobServiceClient is a client for the skep.v1.JobService service.
 type JobServiceClient interface {
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
+	// Check refuses what Submit would for its spec, so that nothing need be uploaded first.
+	Check(context.Context, *CheckRequest) (*SubmitResponse, error)
 	// Append adds items to an open job.
 	Append(context.Context, *AppendRequest) (*AppendResponse, error)
 	// ReadResults sends the results of a worker's calls in the order in which they were stored, until the
@@ -112,6 +116,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceSubmitProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("Submit")),
+			connect.WithClientOptions(opts...),
+		),
+		check: connect.NewClient[CheckRequest, SubmitResponse](
+			httpClient,
+			baseURL+JobServiceCheckProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("Check")),
 			connect.WithClientOptions(opts...),
 		),
 		append: connect.NewClient[AppendRequest, AppendResponse](
@@ -216,6 +226,7 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // jobServiceClient implements JobServiceClient.
 type jobServiceClient struct {
 	submit       *connect.Client[SubmitRequest, SubmitResponse]
+	check        *connect.Client[CheckRequest, SubmitResponse]
 	append       *connect.Client[AppendRequest, AppendResponse]
 	readResults  *connect.Client[ReadResultsRequest, ReadResultsResponse]
 	findMissing  *connect.Client[Hashes, Hashes]
@@ -237,6 +248,15 @@ type jobServiceClient struct {
 // Submit calls skep.v1.JobService.Submit.
 func (c *jobServiceClient) Submit(ctx context.Context, req *SubmitRequest) (*SubmitResponse, error) {
 	response, err := c.submit.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Check calls skep.v1.JobService.Check.
+func (c *jobServiceClient) Check(ctx context.Context, req *CheckRequest) (*SubmitResponse, error) {
+	response, err := c.check.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -366,6 +386,8 @@ func (c *jobServiceClient) Remove(ctx context.Context, req *GetJobRequest) (*Rem
 // JobServiceHandler is an implementation of the skep.v1.JobService service.
 type JobServiceHandler interface {
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
+	// Check refuses what Submit would for its spec, so that nothing need be uploaded first.
+	Check(context.Context, *CheckRequest) (*SubmitResponse, error)
 	// Append adds items to an open job.
 	Append(context.Context, *AppendRequest) (*AppendResponse, error)
 	// ReadResults sends the results of a worker's calls in the order in which they were stored, until the
@@ -403,6 +425,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceSubmitProcedure,
 		svc.Submit,
 		connect.WithSchema(jobServiceMethods.ByName("Submit")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceCheckHandler := connect.NewUnaryHandlerSimple(
+		JobServiceCheckProcedure,
+		svc.Check,
+		connect.WithSchema(jobServiceMethods.ByName("Check")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceAppendHandler := connect.NewUnaryHandlerSimple(
@@ -505,6 +533,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case JobServiceSubmitProcedure:
 			jobServiceSubmitHandler.ServeHTTP(w, r)
+		case JobServiceCheckProcedure:
+			jobServiceCheckHandler.ServeHTTP(w, r)
 		case JobServiceAppendProcedure:
 			jobServiceAppendHandler.ServeHTTP(w, r)
 		case JobServiceReadResultsProcedure:
@@ -548,6 +578,10 @@ type UnimplementedJobServiceHandler struct{}
 
 func (UnimplementedJobServiceHandler) Submit(context.Context, *SubmitRequest) (*SubmitResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.Submit is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) Check(context.Context, *CheckRequest) (*SubmitResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.Check is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) Append(context.Context, *AppendRequest) (*AppendResponse, error) {

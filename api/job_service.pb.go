@@ -92,16 +92,62 @@ func (x *SubmitRequest) GetValues() []string {
 	return nil
 }
 
-type SubmitResponse struct {
+type CheckRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	Spec          *JobSpec               `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckRequest) Reset() {
+	*x = CheckRequest{}
+	mi := &file_job_service_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckRequest) ProtoMessage() {}
+
+func (x *CheckRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
+func (*CheckRequest) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CheckRequest) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+type SubmitResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// Something that the submitter should be told.
+	Notice        string `protobuf:"bytes,2,opt,name=notice" json:"notice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_job_service_proto_msgTypes[1]
+	mi := &file_job_service_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -113,7 +159,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[1]
+	mi := &file_job_service_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -126,7 +172,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{1}
+	return file_job_service_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SubmitResponse) GetJob() int64 {
@@ -134,6 +180,13 @@ func (x *SubmitResponse) GetJob() int64 {
 		return x.Job
 	}
 	return 0
+}
+
+func (x *SubmitResponse) GetNotice() string {
+	if x != nil {
+		return x.Notice
+	}
+	return ""
 }
 
 type AppendRequest struct {
@@ -150,7 +203,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_job_service_proto_msgTypes[2]
+	mi := &file_job_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -162,7 +215,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[2]
+	mi := &file_job_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -175,7 +228,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{2}
+	return file_job_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *AppendRequest) GetJob() int64 {
@@ -214,7 +267,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_job_service_proto_msgTypes[3]
+	mi := &file_job_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +279,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[3]
+	mi := &file_job_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +292,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{3}
+	return file_job_service_proto_rawDescGZIP(), []int{4}
 }
 
 type ReadResultsRequest struct {
@@ -253,7 +306,7 @@ type ReadResultsRequest struct {
 
 func (x *ReadResultsRequest) Reset() {
 	*x = ReadResultsRequest{}
-	mi := &file_job_service_proto_msgTypes[4]
+	mi := &file_job_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +318,7 @@ func (x *ReadResultsRequest) String() string {
 func (*ReadResultsRequest) ProtoMessage() {}
 
 func (x *ReadResultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[4]
+	mi := &file_job_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +331,7 @@ func (x *ReadResultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResultsRequest.ProtoReflect.Descriptor instead.
 func (*ReadResultsRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{4}
+	return file_job_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ReadResultsRequest) GetJob() int64 {
@@ -306,7 +359,7 @@ type ReadResultsResponse struct {
 
 func (x *ReadResultsResponse) Reset() {
 	*x = ReadResultsResponse{}
-	mi := &file_job_service_proto_msgTypes[5]
+	mi := &file_job_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -318,7 +371,7 @@ func (x *ReadResultsResponse) String() string {
 func (*ReadResultsResponse) ProtoMessage() {}
 
 func (x *ReadResultsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[5]
+	mi := &file_job_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -331,7 +384,7 @@ func (x *ReadResultsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResultsResponse.ProtoReflect.Descriptor instead.
 func (*ReadResultsResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{5}
+	return file_job_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReadResultsResponse) GetResults() []*Result {
@@ -365,7 +418,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_job_service_proto_msgTypes[6]
+	mi := &file_job_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +430,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[6]
+	mi := &file_job_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +443,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{6}
+	return file_job_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Result) GetSequence() int64 {
@@ -444,7 +497,7 @@ type Hashes struct {
 
 func (x *Hashes) Reset() {
 	*x = Hashes{}
-	mi := &file_job_service_proto_msgTypes[7]
+	mi := &file_job_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +509,7 @@ func (x *Hashes) String() string {
 func (*Hashes) ProtoMessage() {}
 
 func (x *Hashes) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[7]
+	mi := &file_job_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +522,7 @@ func (x *Hashes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hashes.ProtoReflect.Descriptor instead.
 func (*Hashes) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{7}
+	return file_job_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Hashes) GetHashes() []string {
@@ -487,7 +540,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_job_service_proto_msgTypes[8]
+	mi := &file_job_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +552,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[8]
+	mi := &file_job_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +565,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{8}
+	return file_job_service_proto_rawDescGZIP(), []int{9}
 }
 
 type ListSharesResponse struct {
@@ -524,7 +577,7 @@ type ListSharesResponse struct {
 
 func (x *ListSharesResponse) Reset() {
 	*x = ListSharesResponse{}
-	mi := &file_job_service_proto_msgTypes[9]
+	mi := &file_job_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +589,7 @@ func (x *ListSharesResponse) String() string {
 func (*ListSharesResponse) ProtoMessage() {}
 
 func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[9]
+	mi := &file_job_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +602,7 @@ func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSharesResponse.ProtoReflect.Descriptor instead.
 func (*ListSharesResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{9}
+	return file_job_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListSharesResponse) GetShares() []*Share {
@@ -574,7 +627,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_job_service_proto_msgTypes[10]
+	mi := &file_job_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +639,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[10]
+	mi := &file_job_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +652,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{10}
+	return file_job_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Share) GetNode() string {
@@ -646,7 +699,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_job_service_proto_msgTypes[11]
+	mi := &file_job_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +711,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[11]
+	mi := &file_job_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +724,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{11}
+	return file_job_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetJobRequest) GetJob() int64 {
@@ -684,14 +737,16 @@ func (x *GetJobRequest) GetJob() int64 {
 type ListJobsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Without it, only unfinished jobs and those that ended most recently.
-	All           bool `protobuf:"varint,1,opt,name=all" json:"all,omitempty"`
+	All bool `protobuf:"varint,1,opt,name=all" json:"all,omitempty"`
+	// Only this user's.
+	User          string `protobuf:"bytes,2,opt,name=user" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_service_proto_msgTypes[12]
+	mi := &file_job_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +758,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[12]
+	mi := &file_job_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +771,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{12}
+	return file_job_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListJobsRequest) GetAll() bool {
@@ -724,6 +779,13 @@ func (x *ListJobsRequest) GetAll() bool {
 		return x.All
 	}
 	return false
+}
+
+func (x *ListJobsRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
 }
 
 type ListJobsResponse struct {
@@ -735,7 +797,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_service_proto_msgTypes[13]
+	mi := &file_job_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +809,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[13]
+	mi := &file_job_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +822,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{13}
+	return file_job_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -782,7 +844,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_job_service_proto_msgTypes[14]
+	mi := &file_job_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +856,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[14]
+	mi := &file_job_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +869,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{14}
+	return file_job_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListTasksRequest) GetJob() int64 {
@@ -847,7 +909,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_job_service_proto_msgTypes[15]
+	mi := &file_job_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +921,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[15]
+	mi := &file_job_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +934,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{15}
+	return file_job_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -892,7 +954,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_job_service_proto_msgTypes[16]
+	mi := &file_job_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +966,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[16]
+	mi := &file_job_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +979,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{16}
+	return file_job_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListAttemptsRequest) GetJob() int64 {
@@ -944,7 +1006,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_job_service_proto_msgTypes[17]
+	mi := &file_job_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1018,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[17]
+	mi := &file_job_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1031,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{17}
+	return file_job_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -1002,7 +1064,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_job_service_proto_msgTypes[18]
+	mi := &file_job_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1076,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[18]
+	mi := &file_job_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1089,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{18}
+	return file_job_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReadOutputRequest) GetJob() int64 {
@@ -1101,7 +1163,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_job_service_proto_msgTypes[19]
+	mi := &file_job_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1175,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[19]
+	mi := &file_job_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1188,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{19}
+	return file_job_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Cursor) GetPosition() int64 {
@@ -1177,7 +1239,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_job_service_proto_msgTypes[20]
+	mi := &file_job_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1251,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[20]
+	mi := &file_job_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1264,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{20}
+	return file_job_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReadOutputResponse) GetPieces() []*Piece {
@@ -1244,7 +1306,7 @@ type Piece struct {
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_job_service_proto_msgTypes[21]
+	mi := &file_job_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1318,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[21]
+	mi := &file_job_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1331,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{21}
+	return file_job_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Piece) GetIndex() int64 {
@@ -1318,14 +1380,16 @@ type WhyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	State State                  `protobuf:"varint,1,opt,name=state,enum=skep.v1.State" json:"state,omitempty"`
 	// Sentences for a person, the most important first.
-	Reasons       []string `protobuf:"bytes,2,rep,name=reasons" json:"reasons,omitempty"`
+	Reasons []string `protobuf:"bytes,2,rep,name=reasons" json:"reasons,omitempty"`
+	// When its next task is expected to start, if that can be told.
+	ExpectedAt    int64 `protobuf:"varint,3,opt,name=expected_at,json=expectedAt" json:"expected_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WhyResponse) Reset() {
 	*x = WhyResponse{}
-	mi := &file_job_service_proto_msgTypes[22]
+	mi := &file_job_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1401,7 @@ func (x *WhyResponse) String() string {
 func (*WhyResponse) ProtoMessage() {}
 
 func (x *WhyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[22]
+	mi := &file_job_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +1414,7 @@ func (x *WhyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyResponse.ProtoReflect.Descriptor instead.
 func (*WhyResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{22}
+	return file_job_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WhyResponse) GetState() State {
@@ -1367,6 +1431,13 @@ func (x *WhyResponse) GetReasons() []string {
 	return nil
 }
 
+func (x *WhyResponse) GetExpectedAt() int64 {
+	if x != nil {
+		return x.ExpectedAt
+	}
+	return 0
+}
+
 type CancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -1380,7 +1451,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_job_service_proto_msgTypes[23]
+	mi := &file_job_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1463,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[23]
+	mi := &file_job_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1476,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{23}
+	return file_job_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CancelRequest) GetJob() int64 {
@@ -1432,7 +1503,7 @@ func (x *CancelRequest) GetCount() int64 {
 // Edit changes some fields of a job's spec.
 type Edit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Names of JobSpec's fields; those within needs are "needs.milli_cpus" and "needs.memory".
+	// Names of JobSpec's fields; those within needs are written as "needs.memory".
 	Fields        []string `protobuf:"bytes,1,rep,name=fields" json:"fields,omitempty"`
 	Spec          *JobSpec `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1441,7 +1512,7 @@ type Edit struct {
 
 func (x *Edit) Reset() {
 	*x = Edit{}
-	mi := &file_job_service_proto_msgTypes[24]
+	mi := &file_job_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1524,7 @@ func (x *Edit) String() string {
 func (*Edit) ProtoMessage() {}
 
 func (x *Edit) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[24]
+	mi := &file_job_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1537,7 @@ func (x *Edit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edit.ProtoReflect.Descriptor instead.
 func (*Edit) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{24}
+	return file_job_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Edit) GetFields() []string {
@@ -1497,7 +1568,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_job_service_proto_msgTypes[25]
+	mi := &file_job_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1580,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[25]
+	mi := &file_job_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1593,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{25}
+	return file_job_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RetryRequest) GetJob() int64 {
@@ -1563,7 +1634,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_job_service_proto_msgTypes[26]
+	mi := &file_job_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1646,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[26]
+	mi := &file_job_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1659,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{26}
+	return file_job_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RetryResponse) GetTasks() int64 {
@@ -1608,7 +1679,7 @@ type SetRequest struct {
 
 func (x *SetRequest) Reset() {
 	*x = SetRequest{}
-	mi := &file_job_service_proto_msgTypes[27]
+	mi := &file_job_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +1691,7 @@ func (x *SetRequest) String() string {
 func (*SetRequest) ProtoMessage() {}
 
 func (x *SetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[27]
+	mi := &file_job_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +1704,7 @@ func (x *SetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRequest.ProtoReflect.Descriptor instead.
 func (*SetRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{27}
+	return file_job_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SetRequest) GetJob() int64 {
@@ -1658,7 +1729,7 @@ type RemoveResponse struct {
 
 func (x *RemoveResponse) Reset() {
 	*x = RemoveResponse{}
-	mi := &file_job_service_proto_msgTypes[28]
+	mi := &file_job_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1741,7 @@ func (x *RemoveResponse) String() string {
 func (*RemoveResponse) ProtoMessage() {}
 
 func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[28]
+	mi := &file_job_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1754,7 @@ func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveResponse.ProtoReflect.Descriptor instead.
 func (*RemoveResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{28}
+	return file_job_service_proto_rawDescGZIP(), []int{29}
 }
 
 var File_job_service_proto protoreflect.FileDescriptor
@@ -1695,9 +1766,12 @@ const file_job_service_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x126\n" +
 	"\venvironment\x18\x03 \x01(\v2\x14.skep.v1.EnvironmentR\venvironment\x12\x16\n" +
-	"\x06values\x18\x04 \x03(\tR\x06values\"\"\n" +
+	"\x06values\x18\x04 \x03(\tR\x06values\"4\n" +
+	"\fCheckRequest\x12$\n" +
+	"\x04spec\x18\x01 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\":\n" +
 	"\x0eSubmitResponse\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\"r\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
+	"\x06notice\x18\x02 \x01(\tR\x06notice\"r\n" +
 	"\rAppendRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x03R\x05first\x12%\n" +
@@ -1730,9 +1804,10 @@ const file_job_service_proto_rawDesc = "" +
 	"\fin_flight_ns\x18\x05 \x01(\x03R\n" +
 	"inFlightNs\"!\n" +
 	"\rGetJobRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\"#\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\"7\n" +
 	"\x0fListJobsRequest\x12\x10\n" +
-	"\x03all\x18\x01 \x01(\bR\x03all\"4\n" +
+	"\x03all\x18\x01 \x01(\bR\x03all\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"4\n" +
 	"\x10ListJobsResponse\x12 \n" +
 	"\x04jobs\x18\x01 \x03(\v2\f.skep.v1.JobR\x04jobs\"}\n" +
 	"\x10ListTasksRequest\x12\x10\n" +
@@ -1773,10 +1848,12 @@ const file_job_service_proto_rawDesc = "" +
 	"\x03cut\x18\x04 \x01(\x03R\x03cut\x12\x1a\n" +
 	"\breplaced\x18\x05 \x01(\bR\breplaced\x12\x1f\n" +
 	"\vleft_behind\x18\x06 \x01(\x05R\n" +
-	"leftBehind\"M\n" +
+	"leftBehind\"n\n" +
 	"\vWhyResponse\x12$\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x0e.skep.v1.StateR\x05state\x12\x18\n" +
-	"\areasons\x18\x02 \x03(\tR\areasons\"T\n" +
+	"\areasons\x18\x02 \x03(\tR\areasons\x12\x1f\n" +
+	"\vexpected_at\x18\x03 \x01(\x03R\n" +
+	"expectedAt\"T\n" +
 	"\rCancelRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1b\n" +
 	"\x05index\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05index\x12\x14\n" +
@@ -1795,10 +1872,11 @@ const file_job_service_proto_rawDesc = "" +
 	"SetRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12!\n" +
 	"\x04edit\x18\x02 \x01(\v2\r.skep.v1.EditR\x04edit\"\x10\n" +
-	"\x0eRemoveResponse2\x81\b\n" +
+	"\x0eRemoveResponse2\xba\b\n" +
 	"\n" +
 	"JobService\x129\n" +
-	"\x06Submit\x12\x16.skep.v1.SubmitRequest\x1a\x17.skep.v1.SubmitResponse\x129\n" +
+	"\x06Submit\x12\x16.skep.v1.SubmitRequest\x1a\x17.skep.v1.SubmitResponse\x127\n" +
+	"\x05Check\x12\x15.skep.v1.CheckRequest\x1a\x17.skep.v1.SubmitResponse\x129\n" +
 	"\x06Append\x12\x16.skep.v1.AppendRequest\x1a\x17.skep.v1.AppendResponse\x12J\n" +
 	"\vReadResults\x12\x1b.skep.v1.ReadResultsRequest\x1a\x1c.skep.v1.ReadResultsResponse0\x01\x12/\n" +
 	"\vFindMissing\x12\x0f.skep.v1.Hashes\x1a\x0f.skep.v1.Hashes\x128\n" +
@@ -1830,109 +1908,113 @@ func file_job_service_proto_rawDescGZIP() []byte {
 	return file_job_service_proto_rawDescData
 }
 
-var file_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_job_service_proto_goTypes = []any{
 	(*SubmitRequest)(nil),        // 0: skep.v1.SubmitRequest
-	(*SubmitResponse)(nil),       // 1: skep.v1.SubmitResponse
-	(*AppendRequest)(nil),        // 2: skep.v1.AppendRequest
-	(*AppendResponse)(nil),       // 3: skep.v1.AppendResponse
-	(*ReadResultsRequest)(nil),   // 4: skep.v1.ReadResultsRequest
-	(*ReadResultsResponse)(nil),  // 5: skep.v1.ReadResultsResponse
-	(*Result)(nil),               // 6: skep.v1.Result
-	(*Hashes)(nil),               // 7: skep.v1.Hashes
-	(*UploadResponse)(nil),       // 8: skep.v1.UploadResponse
-	(*ListSharesResponse)(nil),   // 9: skep.v1.ListSharesResponse
-	(*Share)(nil),                // 10: skep.v1.Share
-	(*GetJobRequest)(nil),        // 11: skep.v1.GetJobRequest
-	(*ListJobsRequest)(nil),      // 12: skep.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),     // 13: skep.v1.ListJobsResponse
-	(*ListTasksRequest)(nil),     // 14: skep.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),    // 15: skep.v1.ListTasksResponse
-	(*ListAttemptsRequest)(nil),  // 16: skep.v1.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil), // 17: skep.v1.ListAttemptsResponse
-	(*ReadOutputRequest)(nil),    // 18: skep.v1.ReadOutputRequest
-	(*Cursor)(nil),               // 19: skep.v1.Cursor
-	(*ReadOutputResponse)(nil),   // 20: skep.v1.ReadOutputResponse
-	(*Piece)(nil),                // 21: skep.v1.Piece
-	(*WhyResponse)(nil),          // 22: skep.v1.WhyResponse
-	(*CancelRequest)(nil),        // 23: skep.v1.CancelRequest
-	(*Edit)(nil),                 // 24: skep.v1.Edit
-	(*RetryRequest)(nil),         // 25: skep.v1.RetryRequest
-	(*RetryResponse)(nil),        // 26: skep.v1.RetryResponse
-	(*SetRequest)(nil),           // 27: skep.v1.SetRequest
-	(*RemoveResponse)(nil),       // 28: skep.v1.RemoveResponse
-	(*JobSpec)(nil),              // 29: skep.v1.JobSpec
-	(*Environment)(nil),          // 30: skep.v1.Environment
-	(*Values)(nil),               // 31: skep.v1.Values
-	(*Job)(nil),                  // 32: skep.v1.Job
-	(State)(0),                   // 33: skep.v1.State
-	(*Attempt)(nil),              // 34: skep.v1.Attempt
-	(*Task)(nil),                 // 35: skep.v1.Task
-	(Stream)(0),                  // 36: skep.v1.Stream
-	(*FilePieces)(nil),           // 37: skep.v1.FilePieces
+	(*CheckRequest)(nil),         // 1: skep.v1.CheckRequest
+	(*SubmitResponse)(nil),       // 2: skep.v1.SubmitResponse
+	(*AppendRequest)(nil),        // 3: skep.v1.AppendRequest
+	(*AppendResponse)(nil),       // 4: skep.v1.AppendResponse
+	(*ReadResultsRequest)(nil),   // 5: skep.v1.ReadResultsRequest
+	(*ReadResultsResponse)(nil),  // 6: skep.v1.ReadResultsResponse
+	(*Result)(nil),               // 7: skep.v1.Result
+	(*Hashes)(nil),               // 8: skep.v1.Hashes
+	(*UploadResponse)(nil),       // 9: skep.v1.UploadResponse
+	(*ListSharesResponse)(nil),   // 10: skep.v1.ListSharesResponse
+	(*Share)(nil),                // 11: skep.v1.Share
+	(*GetJobRequest)(nil),        // 12: skep.v1.GetJobRequest
+	(*ListJobsRequest)(nil),      // 13: skep.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),     // 14: skep.v1.ListJobsResponse
+	(*ListTasksRequest)(nil),     // 15: skep.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),    // 16: skep.v1.ListTasksResponse
+	(*ListAttemptsRequest)(nil),  // 17: skep.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil), // 18: skep.v1.ListAttemptsResponse
+	(*ReadOutputRequest)(nil),    // 19: skep.v1.ReadOutputRequest
+	(*Cursor)(nil),               // 20: skep.v1.Cursor
+	(*ReadOutputResponse)(nil),   // 21: skep.v1.ReadOutputResponse
+	(*Piece)(nil),                // 22: skep.v1.Piece
+	(*WhyResponse)(nil),          // 23: skep.v1.WhyResponse
+	(*CancelRequest)(nil),        // 24: skep.v1.CancelRequest
+	(*Edit)(nil),                 // 25: skep.v1.Edit
+	(*RetryRequest)(nil),         // 26: skep.v1.RetryRequest
+	(*RetryResponse)(nil),        // 27: skep.v1.RetryResponse
+	(*SetRequest)(nil),           // 28: skep.v1.SetRequest
+	(*RemoveResponse)(nil),       // 29: skep.v1.RemoveResponse
+	(*JobSpec)(nil),              // 30: skep.v1.JobSpec
+	(*Environment)(nil),          // 31: skep.v1.Environment
+	(*Values)(nil),               // 32: skep.v1.Values
+	(*Job)(nil),                  // 33: skep.v1.Job
+	(State)(0),                   // 34: skep.v1.State
+	(*Attempt)(nil),              // 35: skep.v1.Attempt
+	(*Task)(nil),                 // 36: skep.v1.Task
+	(Stream)(0),                  // 37: skep.v1.Stream
+	(*FilePieces)(nil),           // 38: skep.v1.FilePieces
 }
 var file_job_service_proto_depIdxs = []int32{
-	29, // 0: skep.v1.SubmitRequest.spec:type_name -> skep.v1.JobSpec
-	30, // 1: skep.v1.SubmitRequest.environment:type_name -> skep.v1.Environment
-	31, // 2: skep.v1.AppendRequest.items:type_name -> skep.v1.Values
-	6,  // 3: skep.v1.ReadResultsResponse.results:type_name -> skep.v1.Result
-	32, // 4: skep.v1.ReadResultsResponse.job:type_name -> skep.v1.Job
-	33, // 5: skep.v1.Result.state:type_name -> skep.v1.State
-	34, // 6: skep.v1.Result.attempt:type_name -> skep.v1.Attempt
-	10, // 7: skep.v1.ListSharesResponse.shares:type_name -> skep.v1.Share
-	32, // 8: skep.v1.ListJobsResponse.jobs:type_name -> skep.v1.Job
-	33, // 9: skep.v1.ListTasksRequest.state:type_name -> skep.v1.State
-	35, // 10: skep.v1.ListTasksResponse.tasks:type_name -> skep.v1.Task
-	34, // 11: skep.v1.ListAttemptsResponse.attempts:type_name -> skep.v1.Attempt
-	36, // 12: skep.v1.ReadOutputRequest.stream:type_name -> skep.v1.Stream
-	19, // 13: skep.v1.ReadOutputRequest.cursor:type_name -> skep.v1.Cursor
-	21, // 14: skep.v1.ReadOutputResponse.pieces:type_name -> skep.v1.Piece
-	19, // 15: skep.v1.ReadOutputResponse.cursor:type_name -> skep.v1.Cursor
-	32, // 16: skep.v1.ReadOutputResponse.job:type_name -> skep.v1.Job
-	36, // 17: skep.v1.Piece.stream:type_name -> skep.v1.Stream
-	33, // 18: skep.v1.WhyResponse.state:type_name -> skep.v1.State
-	29, // 19: skep.v1.Edit.spec:type_name -> skep.v1.JobSpec
-	24, // 20: skep.v1.RetryRequest.edit:type_name -> skep.v1.Edit
-	24, // 21: skep.v1.SetRequest.edit:type_name -> skep.v1.Edit
-	0,  // 22: skep.v1.JobService.Submit:input_type -> skep.v1.SubmitRequest
-	2,  // 23: skep.v1.JobService.Append:input_type -> skep.v1.AppendRequest
-	4,  // 24: skep.v1.JobService.ReadResults:input_type -> skep.v1.ReadResultsRequest
-	7,  // 25: skep.v1.JobService.FindMissing:input_type -> skep.v1.Hashes
-	37, // 26: skep.v1.JobService.Upload:input_type -> skep.v1.FilePieces
-	11, // 27: skep.v1.JobService.ListShares:input_type -> skep.v1.GetJobRequest
-	11, // 28: skep.v1.JobService.GetJob:input_type -> skep.v1.GetJobRequest
-	11, // 29: skep.v1.JobService.WatchJob:input_type -> skep.v1.GetJobRequest
-	12, // 30: skep.v1.JobService.ListJobs:input_type -> skep.v1.ListJobsRequest
-	14, // 31: skep.v1.JobService.ListTasks:input_type -> skep.v1.ListTasksRequest
-	16, // 32: skep.v1.JobService.ListAttempts:input_type -> skep.v1.ListAttemptsRequest
-	18, // 33: skep.v1.JobService.ReadOutput:input_type -> skep.v1.ReadOutputRequest
-	11, // 34: skep.v1.JobService.Why:input_type -> skep.v1.GetJobRequest
-	23, // 35: skep.v1.JobService.Cancel:input_type -> skep.v1.CancelRequest
-	25, // 36: skep.v1.JobService.Retry:input_type -> skep.v1.RetryRequest
-	27, // 37: skep.v1.JobService.Set:input_type -> skep.v1.SetRequest
-	11, // 38: skep.v1.JobService.Remove:input_type -> skep.v1.GetJobRequest
-	1,  // 39: skep.v1.JobService.Submit:output_type -> skep.v1.SubmitResponse
-	3,  // 40: skep.v1.JobService.Append:output_type -> skep.v1.AppendResponse
-	5,  // 41: skep.v1.JobService.ReadResults:output_type -> skep.v1.ReadResultsResponse
-	7,  // 42: skep.v1.JobService.FindMissing:output_type -> skep.v1.Hashes
-	8,  // 43: skep.v1.JobService.Upload:output_type -> skep.v1.UploadResponse
-	9,  // 44: skep.v1.JobService.ListShares:output_type -> skep.v1.ListSharesResponse
-	32, // 45: skep.v1.JobService.GetJob:output_type -> skep.v1.Job
-	32, // 46: skep.v1.JobService.WatchJob:output_type -> skep.v1.Job
-	13, // 47: skep.v1.JobService.ListJobs:output_type -> skep.v1.ListJobsResponse
-	15, // 48: skep.v1.JobService.ListTasks:output_type -> skep.v1.ListTasksResponse
-	17, // 49: skep.v1.JobService.ListAttempts:output_type -> skep.v1.ListAttemptsResponse
-	20, // 50: skep.v1.JobService.ReadOutput:output_type -> skep.v1.ReadOutputResponse
-	22, // 51: skep.v1.JobService.Why:output_type -> skep.v1.WhyResponse
-	32, // 52: skep.v1.JobService.Cancel:output_type -> skep.v1.Job
-	26, // 53: skep.v1.JobService.Retry:output_type -> skep.v1.RetryResponse
-	32, // 54: skep.v1.JobService.Set:output_type -> skep.v1.Job
-	28, // 55: skep.v1.JobService.Remove:output_type -> skep.v1.RemoveResponse
-	39, // [39:56] is the sub-list for method output_type
-	22, // [22:39] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	30, // 0: skep.v1.SubmitRequest.spec:type_name -> skep.v1.JobSpec
+	31, // 1: skep.v1.SubmitRequest.environment:type_name -> skep.v1.Environment
+	30, // 2: skep.v1.CheckRequest.spec:type_name -> skep.v1.JobSpec
+	32, // 3: skep.v1.AppendRequest.items:type_name -> skep.v1.Values
+	7,  // 4: skep.v1.ReadResultsResponse.results:type_name -> skep.v1.Result
+	33, // 5: skep.v1.ReadResultsResponse.job:type_name -> skep.v1.Job
+	34, // 6: skep.v1.Result.state:type_name -> skep.v1.State
+	35, // 7: skep.v1.Result.attempt:type_name -> skep.v1.Attempt
+	11, // 8: skep.v1.ListSharesResponse.shares:type_name -> skep.v1.Share
+	33, // 9: skep.v1.ListJobsResponse.jobs:type_name -> skep.v1.Job
+	34, // 10: skep.v1.ListTasksRequest.state:type_name -> skep.v1.State
+	36, // 11: skep.v1.ListTasksResponse.tasks:type_name -> skep.v1.Task
+	35, // 12: skep.v1.ListAttemptsResponse.attempts:type_name -> skep.v1.Attempt
+	37, // 13: skep.v1.ReadOutputRequest.stream:type_name -> skep.v1.Stream
+	20, // 14: skep.v1.ReadOutputRequest.cursor:type_name -> skep.v1.Cursor
+	22, // 15: skep.v1.ReadOutputResponse.pieces:type_name -> skep.v1.Piece
+	20, // 16: skep.v1.ReadOutputResponse.cursor:type_name -> skep.v1.Cursor
+	33, // 17: skep.v1.ReadOutputResponse.job:type_name -> skep.v1.Job
+	37, // 18: skep.v1.Piece.stream:type_name -> skep.v1.Stream
+	34, // 19: skep.v1.WhyResponse.state:type_name -> skep.v1.State
+	30, // 20: skep.v1.Edit.spec:type_name -> skep.v1.JobSpec
+	25, // 21: skep.v1.RetryRequest.edit:type_name -> skep.v1.Edit
+	25, // 22: skep.v1.SetRequest.edit:type_name -> skep.v1.Edit
+	0,  // 23: skep.v1.JobService.Submit:input_type -> skep.v1.SubmitRequest
+	1,  // 24: skep.v1.JobService.Check:input_type -> skep.v1.CheckRequest
+	3,  // 25: skep.v1.JobService.Append:input_type -> skep.v1.AppendRequest
+	5,  // 26: skep.v1.JobService.ReadResults:input_type -> skep.v1.ReadResultsRequest
+	8,  // 27: skep.v1.JobService.FindMissing:input_type -> skep.v1.Hashes
+	38, // 28: skep.v1.JobService.Upload:input_type -> skep.v1.FilePieces
+	12, // 29: skep.v1.JobService.ListShares:input_type -> skep.v1.GetJobRequest
+	12, // 30: skep.v1.JobService.GetJob:input_type -> skep.v1.GetJobRequest
+	12, // 31: skep.v1.JobService.WatchJob:input_type -> skep.v1.GetJobRequest
+	13, // 32: skep.v1.JobService.ListJobs:input_type -> skep.v1.ListJobsRequest
+	15, // 33: skep.v1.JobService.ListTasks:input_type -> skep.v1.ListTasksRequest
+	17, // 34: skep.v1.JobService.ListAttempts:input_type -> skep.v1.ListAttemptsRequest
+	19, // 35: skep.v1.JobService.ReadOutput:input_type -> skep.v1.ReadOutputRequest
+	12, // 36: skep.v1.JobService.Why:input_type -> skep.v1.GetJobRequest
+	24, // 37: skep.v1.JobService.Cancel:input_type -> skep.v1.CancelRequest
+	26, // 38: skep.v1.JobService.Retry:input_type -> skep.v1.RetryRequest
+	28, // 39: skep.v1.JobService.Set:input_type -> skep.v1.SetRequest
+	12, // 40: skep.v1.JobService.Remove:input_type -> skep.v1.GetJobRequest
+	2,  // 41: skep.v1.JobService.Submit:output_type -> skep.v1.SubmitResponse
+	2,  // 42: skep.v1.JobService.Check:output_type -> skep.v1.SubmitResponse
+	4,  // 43: skep.v1.JobService.Append:output_type -> skep.v1.AppendResponse
+	6,  // 44: skep.v1.JobService.ReadResults:output_type -> skep.v1.ReadResultsResponse
+	8,  // 45: skep.v1.JobService.FindMissing:output_type -> skep.v1.Hashes
+	9,  // 46: skep.v1.JobService.Upload:output_type -> skep.v1.UploadResponse
+	10, // 47: skep.v1.JobService.ListShares:output_type -> skep.v1.ListSharesResponse
+	33, // 48: skep.v1.JobService.GetJob:output_type -> skep.v1.Job
+	33, // 49: skep.v1.JobService.WatchJob:output_type -> skep.v1.Job
+	14, // 50: skep.v1.JobService.ListJobs:output_type -> skep.v1.ListJobsResponse
+	16, // 51: skep.v1.JobService.ListTasks:output_type -> skep.v1.ListTasksResponse
+	18, // 52: skep.v1.JobService.ListAttempts:output_type -> skep.v1.ListAttemptsResponse
+	21, // 53: skep.v1.JobService.ReadOutput:output_type -> skep.v1.ReadOutputResponse
+	23, // 54: skep.v1.JobService.Why:output_type -> skep.v1.WhyResponse
+	33, // 55: skep.v1.JobService.Cancel:output_type -> skep.v1.Job
+	27, // 56: skep.v1.JobService.Retry:output_type -> skep.v1.RetryResponse
+	33, // 57: skep.v1.JobService.Set:output_type -> skep.v1.Job
+	29, // 58: skep.v1.JobService.Remove:output_type -> skep.v1.RemoveResponse
+	41, // [41:59] is the sub-list for method output_type
+	23, // [23:41] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_job_service_proto_init() }
@@ -1947,7 +2029,7 @@ func file_job_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_service_proto_rawDesc), len(file_job_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1410,8 +1410,10 @@ type Open struct {
 	Error   string   `protobuf:"bytes,6,opt,name=error" json:"error,omitempty"`
 	Account *Account `protobuf:"bytes,7,opt,name=account" json:"account,omitempty"`
 	// The indexes of the share's GPUs, and a number for each of the spec's ports.
-	Gpus          []int32 `protobuf:"varint,8,rep,packed,name=gpus" json:"gpus,omitempty"`
-	Ports         []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
+	Gpus  []int32 `protobuf:"varint,8,rep,packed,name=gpus" json:"gpus,omitempty"`
+	Ports []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
+	// More variables for its tasks, as K=V.
+	Variables     []string `protobuf:"bytes,20,rep,name=variables" json:"variables,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1505,6 +1507,13 @@ func (x *Open) GetGpus() []int32 {
 func (x *Open) GetPorts() []int32 {
 	if x != nil {
 		return x.Ports
+	}
+	return nil
+}
+
+func (x *Open) GetVariables() []string {
+	if x != nil {
+		return x.Variables
 	}
 	return nil
 }
@@ -1753,7 +1762,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\rtime_limit_ns\x18\x05 \x01(\x03H\x00R\vtimeLimitNs\x12\x1a\n" +
 	"\arelease\x18\x06 \x01(\bH\x00R\arelease\x12\x14\n" +
 	"\x04stop\x18\a \x01(\bH\x00R\x04stopB\x06\n" +
-	"\x04kind\"\x92\x02\n" +
+	"\x04kind\"\xb0\x02\n" +
 	"\x04Open\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x126\n" +
@@ -1763,7 +1772,8 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05error\x18\x06 \x01(\tR\x05error\x12*\n" +
 	"\aaccount\x18\a \x01(\v2\x10.skep.v1.AccountR\aaccount\x12\x12\n" +
 	"\x04gpus\x18\b \x03(\x05R\x04gpus\x12\x14\n" +
-	"\x05ports\x18\t \x03(\x05R\x05ports\"R\n" +
+	"\x05ports\x18\t \x03(\x05R\x05ports\x12\x1c\n" +
+	"\tvariables\x18\x14 \x03(\tR\tvariables\"R\n" +
 	"\aAccount\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
 	"\x04unix\x18\x02 \x01(\tR\x04unix\x12\x1f\n" +

@@ -107,7 +107,7 @@ func establish(ctx context.Context, config Config, dir string) (*identity, error
 	invitation, local := config.Join, config.Join == "" && (self.Local || self.Name == "")
 	if local {
 		// The home's store may have been replaced since, so a local agent always asks to be let in.
-		if invitation, err = inviteSelf(ctx, config.Home); err != nil && self.Name == "" {
+		if invitation, err = inviteSelf(ctx, config.Home, config.Name); err != nil && self.Name == "" {
 			return nil, err
 		}
 	}
@@ -153,8 +153,9 @@ func join(ctx context.Context, config Config, dir string, self *identity, invita
 	return err
 }
 
-// inviteSelf uses the owner's token in a home to make an invitation to its server.
-func inviteSelf(ctx context.Context, h home.Home) (string, error) {
+// inviteSelf uses the owner's token in a home to make an invitation to its server. It fixes the name, if one is
+// given, since that is the owner's own word.
+func inviteSelf(ctx context.Context, h home.Home, name string) (string, error) {
 	// A server that is started at the same moment needs a little time to write the token.
 	var target client.Target
 	var err error
@@ -170,6 +171,6 @@ func inviteSelf(ctx context.Context, h home.Home) (string, error) {
 	}
 	c := client.New(target, false)
 	defer c.Close()
-	response, err := client.Call(ctx, c, c.Invite, &api.InviteRequest{ValidNs: int64(time.Minute)})
+	response, err := client.Call(ctx, c, c.Invite, &api.InviteRequest{Name: name, ValidNs: int64(time.Minute)})
 	return response.GetToken(), err
 }

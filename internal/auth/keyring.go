@@ -1,8 +1,12 @@
 package auth
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,13 +27,19 @@ const (
 type Credential struct {
 	Hash string
 	Role Role
-	// Name is the user's or the node's.
+	// Name is the user's or the node's, or that of whoever made the invitation.
 	Name string
 	// ExpiresAt is zero for a credential that does not expire.
-	ExpiresAt int64
-	// Uses is how many more nodes an invitation admits.
-	Uses int64
+	CreatedAt, ExpiresAt int64
+	// Invitation has what an invitation fixes, and how many more nodes it admits.
+	Invitation *api.InviteRequest
 }
+
+// ID names a credential in listings. It tells nothing of the secret.
+func (c Credential) ID() string { return c.Hash[:min(len(c.Hash), IDLength)] }
+
+// IDLength is the length of an id, which is hexadecimal.
+const IDLength = 12
 
 // Hash is all that is kept of a secret. Secrets are random, so a fast hash is enough.
 func Hash(secret []byte) string {
@@ -37,29 +47,80 @@ func Hash(secret []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
+// ErrNotAccepted is the answer to a credential that is not, or no longer, valid.
+var ErrNotAccepted = errors.New("the cluster does not accept this token: it has expired or was revoked; ask for a new one")
+
 // Keyring holds the valid credentials. The zero value is empty, and it is safe for concurrent use.
 type Keyring struct {
-	byHash sync.Map
+	mu     sync.RWMutex
+	byHash map[string]*key
 }
 
-// Find returns the credential with this hash, unless it has expired.
-func (k *Keyring) Find(hash string) (Credential, bool) {
-	found, _ := k.byHash.Load(hash)
-	credential, ok := found.(Credential)
-	return credential, ok && (credential.ExpiresAt == 0 || credential.ExpiresAt > time.Now().UnixNano())
+type key struct {
+	Credential
+	// valid ends when the credential does.
+	valid  context.Context
+	revoke context.CancelFunc
 }
 
-// Put adds or replaces a credential.
-func (k *Keyring) Put(credential Credential) { k.byHash.Store(credential.Hash, credential) }
+// Find returns the credential with this hash unless it has expired, and a context that ends when it is no longer valid.
+func (k *Keyring) Find(hash string) (credential Credential, valid context.Context, ok bool) {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	found := k.byHash[hash]
+	if found == nil || found.expired() {
+		return Credential{}, nil, false
+	}
+	return found.Credential, found.valid, true
+}
 
-// Revoke removes the credentials for which revoked is true.
-func (k *Keyring) Revoke(revoked func(Credential) bool) {
-	k.byHash.Range(func(hash, value any) bool {
-		if credential, _ := value.(Credential); revoked(credential) {
-			k.byHash.Delete(hash)
+func (c Credential) expired() bool { return c.ExpiresAt != 0 && c.ExpiresAt <= time.Now().UnixNano() }
+
+// Put adds a credential, or replaces one without ending it.
+func (k *Keyring) Put(credential Credential) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.byHash == nil {
+		k.byHash = map[string]*key{}
+	}
+	entry := k.byHash[credential.Hash]
+	switch {
+	case entry != nil:
+	case credential.ExpiresAt != 0:
+		entry = &key{}
+		entry.valid, entry.revoke = context.WithDeadline(context.Background(), time.Unix(0, credential.ExpiresAt))
+	default:
+		entry = &key{}
+		entry.valid, entry.revoke = context.WithCancel(context.Background())
+	}
+	entry.Credential, k.byHash[credential.Hash] = credential, entry
+}
+
+// Select returns the valid credentials for which wanted is true, oldest first.
+func (k *Keyring) Select(wanted func(Credential) bool) (found []Credential) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for hash, entry := range k.byHash {
+		if entry.expired() {
+			delete(k.byHash, hash)
+		} else if wanted(entry.Credential) {
+			found = append(found, entry.Credential)
 		}
-		return true
+	}
+	slices.SortFunc(found, func(a, b Credential) int {
+		return cmp.Or(cmp.Compare(a.CreatedAt, b.CreatedAt), cmp.Compare(a.Hash, b.Hash))
 	})
+	return found
+}
+
+// Revoke removes a credential.
+func (k *Keyring) Revoke(hash string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if entry := k.byHash[hash]; entry != nil {
+		entry.revoke()
+		delete(k.byHash, hash)
+	}
 }
 
 // Reset makes the keyring hold exactly these, without a moment in which one of them is missing.
@@ -69,25 +130,7 @@ func (k *Keyring) Reset(credentials []Credential) {
 		keep[credential.Hash] = true
 		k.Put(credential)
 	}
-	k.Revoke(func(credential Credential) bool { return !keep[credential.Hash] })
-}
-
-// May is the one place that decides who may call a procedure. One that is not listed is open to nobody.
-func (c Credential) May(procedure string) bool {
-	switch procedure {
-	case api.NodeServiceJoinProcedure:
-		return c.Role == Invited
-	case api.NodeServiceAttachProcedure, api.NodeServiceFetchProcedure:
-		return c.Role == Node
-	case api.JobServiceSubmitProcedure, api.JobServiceGetJobProcedure, api.JobServiceWatchJobProcedure,
-		api.JobServiceListJobsProcedure, api.JobServiceListTasksProcedure, api.JobServiceListAttemptsProcedure,
-		api.JobServiceReadOutputProcedure, api.JobServiceWhyProcedure, api.JobServiceCancelProcedure,
-		api.JobServiceRetryProcedure, api.JobServiceSetProcedure, api.JobServiceRemoveProcedure,
-		api.JobServiceAppendProcedure, api.JobServiceReadResultsProcedure, api.JobServiceFindMissingProcedure,
-		api.JobServiceUploadProcedure, api.JobServiceListSharesProcedure,
-		api.ClusterServiceGetClusterProcedure, api.ClusterServiceListNodesProcedure, api.ClusterServiceRemoveNodeProcedure,
-		api.ClusterServiceInviteProcedure, api.ClusterServiceCreateTokenProcedure:
-		return c.Role == User
+	for _, credential := range k.Select(func(credential Credential) bool { return !keep[credential.Hash] }) {
+		k.Revoke(credential.Hash)
 	}
-	return false
 }

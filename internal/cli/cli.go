@@ -77,12 +77,12 @@ With no cluster configured, the first job starts one on this machine.`,
 		commands []*cobra.Command
 	}{
 		{"Start work:", []*cobra.Command{runCommand(), submitCommand()}},
-		{"Look:", []*cobra.Command{jobsCommand(), statusCommand(), tasksCommand(), logsCommand(), whyCommand(), waitCommand()}},
+		{"Look:", []*cobra.Command{jobsCommand(), statusCommand(), tasksCommand(), logsCommand(), whyCommand(), shareCommand(), waitCommand()}},
 		{"Change:", []*cobra.Command{cancelCommand(), retryCommand(), setCommand(), removeCommand()}},
 		{"The cluster:", []*cobra.Command{
-			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), userCommand(), loginCommand(), logoutCommand(),
-			runnerCommand(), ensureCommand(), bridgeCommand(),
+			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), runnerCommand(), ensureCommand(), bridgeCommand(),
 		}},
+		{"People and policy:", []*cobra.Command{userCommand(), loginCommand(), logoutCommand(), applyCommand(), getCommand(), deleteCommand(), auditCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {
@@ -153,7 +153,18 @@ func withRefs(tasks bool, run func(context.Context, *client.Client, []ref) error
 	}
 }
 
-// withClient makes the body of a command that needs only a cluster.
+// withArguments makes the body of a command that needs a cluster.
+func withArguments(run func(context.Context, *client.Client, []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		c, err := connect(command.Context(), false)
+		if err != nil {
+			return err
+		}
+		return run(command.Context(), c, args)
+	}
+}
+
+// withClient is withArguments for a command that has none.
 func withClient(run func(context.Context, *client.Client) error) func(*cobra.Command, []string) error {
-	return withRefs(false, func(ctx context.Context, c *client.Client, _ []ref) error { return run(ctx, c) })
+	return withArguments(func(ctx context.Context, c *client.Client, _ []string) error { return run(ctx, c) })
 }

@@ -185,7 +185,8 @@ func setCommand() *cobra.Command {
 		Use:   "set JOB FLAG...",
 		Short: "Change a job that has not ended",
 		Long: `Change a job that has not ended. A new time limit applies to running tasks too; other needs apply to those
-that start later. 0 lifts --time, --max-running or --max-failures, and '' lifts --node or --require.`,
+that start later. 0 lifts --time, --max-running or --max-failures, and '' lifts a flag that repeats.
+Who it is shared with can be changed even after it has ended.`,
 		Example: "  skep set 7 --max-running 20\n  skep set 7 --time 48h --priority 10\n  skep set 7 --at now",
 		Args:    arguments(1, 1),
 		RunE: withRefs(false, func(ctx context.Context, c *client.Client, refs []ref) error {

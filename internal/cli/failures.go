@@ -40,7 +40,7 @@ func conclude(ctx context.Context, c *client.Client, job *api.Job, printed bool)
 		if job.GetState() == api.State_STATE_CANCELLED {
 			say("job %d was cancelled; `skep retry %d` runs it again", id, id)
 		} else {
-			say("job %d failed: %s; `skep retry %d` runs it again", id, describeEnd(attempt), id)
+			say("job %d failed: %s; `skep retry %d%s` runs it again", id, describeEnd(attempt), id, moreMemory(job, tasks))
 		}
 		if attempt.GetOutcome() == api.Outcome_OUTCOME_TIMED_OUT {
 			return cmp.Or(int(attempt.GetExitCode()), exitTimedOut), nil
@@ -83,11 +83,21 @@ func printFailures(ctx context.Context, c *client.Client, job *api.Job, out io.W
 		}
 	}
 	if again := counts.GetFailed() + counts.GetCancelled(); again == job.GetTotal() {
-		fmt.Fprintf(out, "  To run it again: skep retry %d\n", id)
+		fmt.Fprintf(out, "  To run it again: skep retry %d%s\n", id, moreMemory(job, tasks))
 	} else if again > 0 {
-		fmt.Fprintf(out, "  To run only the %s that did not succeed: skep retry %d\n", spec.Count(again, "task"), id)
+		fmt.Fprintf(out, "  To run only the %s that did not succeed: skep retry %d%s\n", spec.Count(again, "task"), id, moreMemory(job, tasks))
 	}
 	return nil
+}
+
+// moreMemory is the flag that doubles a job's memory, if one of some tasks ran out of it.
+func moreMemory(job *api.Job, tasks []*api.Task) string {
+	for _, task := range tasks {
+		if asked := job.GetSpec().GetNeeds().GetMemory(); task.GetAttempt().GetOutcome() == api.Outcome_OUTCOME_OUT_OF_MEMORY && asked > 0 {
+			return " --mem " + spec.WriteSize(2*asked)
+		}
+	}
+	return ""
 }
 
 func someTasks(ctx context.Context, c *client.Client, request *api.ListTasksRequest) (tasks []*api.Task, err error) {
@@ -115,7 +125,7 @@ func lastErrors(ctx context.Context, c *client.Client, job, index int64) ([]stri
 func describeEnd(attempt *api.Attempt) string {
 	switch attempt.GetOutcome() {
 	case api.Outcome_OUTCOME_EXITED, api.Outcome_OUTCOME_TIMED_OUT, api.Outcome_OUTCOME_SETUP_FAILED,
-		api.Outcome_OUTCOME_RAISED:
+		api.Outcome_OUTCOME_RAISED, api.Outcome_OUTCOME_OUT_OF_MEMORY:
 		return describeResult(attempt) + " on node " + attempt.GetNode()
 	case api.Outcome_OUTCOME_CRASHED:
 		return "on node " + attempt.GetNode() + ", " + describeResult(attempt)

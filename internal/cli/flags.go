@@ -50,3 +50,21 @@ func record(to, flags *pflag.FlagSet) func() local.Flags {
 		return given
 	}
 }
+
+// fieldFlags returns a function that adds a flag for a field of some message. Those that are given are noted in fields.
+func fieldFlags(flags *pflag.FlagSet, fields *[]string) func(name, field, usage string, set func(string) error) {
+	return func(name, field, usage string, set func(string) error) {
+		flags.Func(name, usage, func(text string) error {
+			*fields = append(*fields, field)
+			return set(text)
+		})
+	}
+}
+
+// text makes a flag set a string.
+func text(to *string) func(string) error {
+	return func(value string) error {
+		*to = value
+		return nil
+	}
+}

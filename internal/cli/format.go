@@ -2,9 +2,11 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"strconv"
 	"strings"
@@ -15,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -134,6 +137,34 @@ func orNull[T comparable](value T) *T {
 		return nil
 	}
 	return &value
+}
+
+// orEmpty keeps a list from being null in JSON.
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }
+
+// merged overlays maps, and is never null in JSON.
+func merged[V any](all ...map[string]V) map[string]V {
+	result := map[string]V{}
+	for _, m := range all {
+		maps.Copy(result, m)
+	}
+	return result
+}
+
+type resourcesJSON struct {
+	CPUs      float64          `json:"cpus"`
+	Mem       int64            `json:"mem"`
+	GPUs      float64          `json:"gpus"`
+	Disk      int64            `json:"disk"`
+	Resources map[string]int64 `json:"resources"`
+}
+
+func newResourcesJSON(r *api.Resources) resourcesJSON {
+	return resourcesJSON{float64(r.GetMilliCpus()) / 1000, r.GetMemory(), float64(r.GetMilliGpus()) / 1000, r.GetDisk(), merged(r.GetNamed())}
+}
+
+func showResources(r *api.Resources) string {
+	return cmp.Or(strings.Join(spec.Lines(spec.Entries(r.ProtoReflect())), ", "), none)
 }
 
 func jsonTime(at int64) *time.Time {

@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,13 +33,17 @@ type jobJSON struct {
 		Failed    int64 `json:"failed"`
 		Cancelled int64 `json:"cancelled"`
 	} `json:"counts"`
-	Total       int64      `json:"total"`
-	Open        bool       `json:"open"`
-	Reason      *string    `json:"reason"`
-	Command     string     `json:"command"`
-	Cwd         string     `json:"cwd"`
-	CPUs        float64    `json:"cpus"`
-	Mem         int64      `json:"mem"`
+	Total       int64    `json:"total"`
+	Open        bool     `json:"open"`
+	Reason      *string  `json:"reason"`
+	Command     string   `json:"command"`
+	Cwd         string   `json:"cwd"`
+	Project     string   `json:"project"`
+	Class       string   `json:"class"`
+	Pools       []string `json:"pools"`
+	Readers     []string `json:"readers"`
+	Controllers []string `json:"controllers"`
+	resourcesJSON
 	Priority    int32      `json:"priority"`
 	TimeSeconds *float64   `json:"time_limit_seconds"`
 	Retries     int32      `json:"retries"`
@@ -49,6 +55,9 @@ type jobJSON struct {
 	RunSeconds  float64    `json:"run_seconds"`
 	CPUSeconds  float64    `json:"cpu_seconds"`
 	PeakMemory  int64      `json:"peak_memory"`
+	Evictions   int64      `json:"evictions"`
+	LostSeconds float64    `json:"lost_seconds"`
+	Stored      int64      `json:"stored"`
 }
 
 func newJobJSON(job *api.Job) jobJSON {
@@ -56,7 +65,9 @@ func newJobJSON(job *api.Job) jobJSON {
 	j := jobJSON{
 		ID: job.GetId(), Name: s.GetName(), User: job.GetUser(), State: job.GetState().Word(), Total: job.GetTotal(),
 		Open: job.GetOpen(), Reason: orNull(job.GetReason()), Command: spec.Line(s), Cwd: s.GetCwd(),
-		CPUs: float64(s.GetNeeds().GetMilliCpus()) / 1000, Mem: s.GetNeeds().GetMemory(), Priority: s.GetPriority(),
+		Project: s.GetProject(), Class: s.GetClass(), Pools: orEmpty(s.GetPools()), Readers: orEmpty(s.GetReaders()), Controllers: orEmpty(s.GetControllers()),
+		Evictions: job.GetEvictions(), LostSeconds: seconds(job.GetLostTimeNs()), Stored: job.GetStored(),
+		resourcesJSON: newResourcesJSON(s.GetNeeds()), Priority: s.GetPriority(),
 		TimeSeconds: orNull(seconds(s.GetTimeLimitNs())), Retries: s.GetRetries(),
 		MaxRunning: orNull(s.GetMaxRunning()), MaxFailures: orNull(s.GetMaxFailures()),
 		SubmittedAt: jsonTime(job.GetSubmittedAt()), StartedAt: jsonTime(job.GetStartedAt()), EndedAt: jsonTime(job.GetEndedAt()),
@@ -72,12 +83,13 @@ func jobsCommand() *cobra.Command {
 	request := &api.ListJobsRequest{}
 	command := &cobra.Command{
 		Use:     "jobs",
-		Short:   "List unfinished and recent jobs",
+		Short:   "List the unfinished and recent jobs that you may see",
 		Example: "  skep jobs\n  skep jobs --all --json",
 		Args:    arguments(0, 0),
 		RunE:    withClient(func(ctx context.Context, c *client.Client) error { return listJobs(ctx, c, request, asJSON) }),
 	}
 	command.Flags().BoolVarP(&request.All, "all", "a", false, "list every job that has not been removed")
+	command.Flags().StringVarP(&request.User, "user", "u", "", "only this `USER`'s")
 	addJSONFlag(command, &asJSON)
 	return command
 }
@@ -142,6 +154,7 @@ func showJob(ctx context.Context, c *client.Client, job *api.Job) error {
 		}
 	}
 	row("Job", fmt.Sprintf("%d, %s, by %s", job.GetId(), printable(s.GetName()), printable(job.GetUser())))
+	row("Project", fmt.Sprintf("%s, in class %s", s.GetProject(), s.GetClass()))
 	row("State", job.GetState().Word())
 	row("Tasks", describeCounts(job))
 	if job.GetCounts().GetWaiting() > 0 {
@@ -171,6 +184,9 @@ func showJob(ctx context.Context, c *client.Client, job *api.Job) error {
 	row("Run time", showDuration(job.GetRunTimeNs()))
 	row("CPU time", showDuration(job.GetCpuTimeNs()))
 	row("Peak memory", showSize(job.GetPeakMemory()))
+	if evictions := job.GetEvictions(); evictions > 0 {
+		row("Evicted", fmt.Sprintf("%s, losing %s; the last time because %s", spec.Count(evictions, "time"), showDuration(job.GetLostTimeNs()), printable(job.GetEvictedFor())))
+	}
 	if err := rows.flush(); err != nil || job.GetCounts().GetFailed() == 0 && job.GetState() != api.State_STATE_FAILED {
 		return err
 	}
@@ -192,7 +208,7 @@ func describeWorkers(shares []*api.Share) string {
 	return text
 }
 
-// describeOptions writes what can be changed about a job as the flags that would change it.
+// describeOptions writes how a job is to run, as flags.
 func describeOptions(s *api.JobSpec) string {
 	flags := []string{"--cpus " + spec.FormatCPUs(s.GetNeeds().GetMilliCpus())}
 	add := func(set bool, name string, value any) {
@@ -200,8 +216,26 @@ func describeOptions(s *api.JobSpec) string {
 			flags = append(flags, strings.TrimSpace(fmt.Sprint("--", name, " ", value)))
 		}
 	}
-	add(s.GetNeeds().GetMemory() > 0, "mem", strings.ReplaceAll(showSize(s.GetNeeds().GetMemory()), " ", ""))
-	add(s.GetTimeLimitNs() > 0, "time", time.Duration(s.GetTimeLimitNs()))
+	size := func(name string, bytes int64) { add(bytes > 0, name, spec.WriteSize(bytes)) }
+	each := func(name string, values ...string) {
+		for _, value := range values {
+			add(value != "", name, spec.Join([]string{value}))
+		}
+	}
+	needs := s.GetNeeds()
+	size("mem", needs.GetMemory())
+	size("max-mem", s.GetMaxMemory())
+	size("disk", needs.GetDisk())
+	add(needs.GetMilliGpus() > 0, "gpus", spec.FormatCPUs(needs.GetMilliGpus()))
+	each("gpu-model", s.GetGpuModel())
+	size("gpu-mem", s.GetGpuMemory())
+	for _, name := range slices.Sorted(maps.Keys(needs.GetNamed())) {
+		add(true, "resource", fmt.Sprint(name, "=", needs.GetNamed()[name]))
+	}
+	for _, port := range s.GetPorts() {
+		add(true, "port", strings.TrimSuffix(fmt.Sprint(port.GetName(), "=", port.GetNumber()), "=0"))
+	}
+	add(s.GetTimeLimitNs() > 0, "time", spec.WriteDuration(time.Duration(s.GetTimeLimitNs())))
 	add(s.GetRetries() > 0, "retries", s.GetRetries())
 	add(s.GetWorker(), "worker", "")
 	add(s.GetNoRerun(), "no-rerun", "")
@@ -209,12 +243,17 @@ func describeOptions(s *api.JobSpec) string {
 	add(s.GetMaxFailures() > 0, "max-failures", s.GetMaxFailures())
 	add(s.GetPriority() != 0, "priority", s.GetPriority())
 	add(s.GetStartAt() != 0, "at", strings.Replace(showTime(s.GetStartAt()), " ", "T", 1))
-	for _, node := range s.GetNodes() {
-		add(true, "node", node)
-	}
-	for _, label := range spec.Labels(s.GetRequire()) {
-		add(true, "require", label)
-	}
+	add(s.GetGang(), "gang", "")
+	add(s.GetHold(), "hold", "")
+	add(s.GetMaxPerNode() > 0, "max-per-node", s.GetMaxPerNode())
+	each("spread", s.GetSpread())
+	each("pool", s.GetPools()...)
+	each("node", s.GetNodes()...)
+	each("require", spec.Labels(s.GetRequire())...)
+	each("allow", spec.Labels(s.GetAllow())...)
+	each("role", s.GetRole())
+	each("reader", s.GetReaders()...)
+	each("controller", s.GetControllers()...)
 	return strings.Join(flags, " ")
 }
 
@@ -231,7 +270,7 @@ func whyCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(map[string]any{"id": refs[0].job, "state": why.GetState().Word(), "reasons": why.GetReasons()})
+				return printJSON(map[string]any{"id": refs[0].job, "state": why.GetState().Word(), "reasons": why.GetReasons(), "expected_at": jsonTime(why.GetExpectedAt())})
 			}
 			_, err = fmt.Println(strings.Join(why.GetReasons(), "\n"))
 			return err

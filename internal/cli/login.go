@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"context"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,31 +11,11 @@ import (
 	"github.com/skep/skep/internal/home"
 )
 
-func userCommand() *cobra.Command {
-	var valid time.Duration
-	token := &cobra.Command{
-		Use:     "token",
-		Short:   "Print a token with which you can log in elsewhere",
-		Long:    "Print a token with which you can log in elsewhere. Whoever has it can run commands on every node, as you.",
-		Example: "  ssh server skep user token | skep login\n  skep user token --expires 30d",
-		Args:    arguments(0, 0),
-		RunE: withClient(func(ctx context.Context, c *client.Client) error {
-			response, err := client.Call(ctx, c, c.CreateToken, &api.CreateTokenRequest{ValidNs: int64(valid)})
-			if err != nil {
-				return err
-			}
-			return printToken(ctx, c, response.GetToken(), "On the other machine, run `skep login` and paste this token.")
-		}),
-	}
-	token.Flags().Var(durationFlag{&valid}, "expires", "how long the token is valid (default: always)")
-	return parent("user", "Make tokens for logging in", token)
-}
-
 func loginCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "login [TOKEN]",
 		Short:   "Send commands to another machine's cluster",
-		Long:    "Send commands to the cluster that a token from `skep user token` names. Without an argument it is read from standard input.",
+		Long:    "Send commands to the cluster that a token from `skep user add` or `skep user token` names. Without an argument it is read from standard input.",
 		Example: "  skep login\n  ssh server skep user token | skep login",
 		Args:    arguments(0, 1),
 		RunE: func(command *cobra.Command, args []string) error {

@@ -1,17 +1,14 @@
 package cli
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
@@ -19,84 +16,41 @@ import (
 )
 
 func nodeCommand() *cobra.Command {
-	return parent("node", "List, invite and remove nodes", nodeListCommand(), nodeInviteCommand(), nodeRemoveCommand())
+	return parent("node", "List, invite, change and remove nodes", nodeListCommand(), nodeInviteCommand(), nodeSetCommand(),
+		nodeRemoveCommand("remove", false, "Forget a node that is not up, and revoke its identity"),
+		nodeRemoveCommand("revoke", true, "Shut a node out at once, even while it runs tasks, which then run elsewhere"))
 }
 
-// nodeJSON is a node as scripts see it.
-type nodeJSON struct {
-	Name         string            `json:"name"`
-	State        string            `json:"state"`
-	CPUs         float64           `json:"cpus"`
-	CPUsGranted  float64           `json:"cpus_granted"`
-	Mem          int64             `json:"mem"`
-	MemGranted   int64             `json:"mem_granted"`
-	MemAvailable int64             `json:"mem_available"`
-	Shares       int64             `json:"shares"`
-	Load         float64           `json:"load"`
-	Labels       map[string]string `json:"labels"`
-	Host         string            `json:"host"`
-	OS           string            `json:"os"`
-	Arch         string            `json:"arch"`
-	Version      string            `json:"version"`
-	SeenAt       *time.Time        `json:"seen_at"`
-}
-
-func newNodeJSON(node *api.Node) nodeJSON {
-	machine := node.GetMachine()
-	shown := nodeJSON{
-		Name: node.GetName(), State: node.GetState().Word(),
-		CPUs: float64(machine.GetCapacity().GetMilliCpus()) / 1000, CPUsGranted: float64(node.GetGranted().GetMilliCpus()) / 1000,
-		Mem: machine.GetCapacity().GetMemory(), MemGranted: node.GetGranted().GetMemory(), MemAvailable: node.GetAvailableMemory(),
-		Shares: node.GetShares(), Load: node.GetLoad(), Labels: map[string]string{},
-		Host: machine.GetHost(), OS: machine.GetOs(), Arch: machine.GetArch(), Version: machine.GetVersion(), SeenAt: jsonTime(node.GetSeenAt()),
+// addSettingsFlags adds the flags for what an admin says about a node, and notes in fields which were given.
+func addSettingsFlags(flags *pflag.FlagSet, settings *api.NodeSettings, fields *[]string) {
+	flags.SortFlags = false
+	add := fieldFlags(flags, fields)
+	labels := func(to *map[string]string) func(string) error {
+		return func(text string) error { return spec.UnlessEmpty(to, text, spec.AddLabel) }
 	}
-	maps.Copy(shown.Labels, machine.GetLabels())
-	return shown
-}
-
-func nodeListCommand() *cobra.Command {
-	var asJSON bool
-	command := &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List the nodes, with what is granted of each",
-		Example: "  skep node list\n  skep node list --json",
-		Args:    arguments(0, 0),
-		RunE: withClient(func(ctx context.Context, c *client.Client) error {
-			response, err := client.Call(ctx, c, c.ListNodes, &api.ListNodesRequest{})
-			if err != nil {
-				return err
-			}
-			shown := []nodeJSON{}
-			rows := newTable(bufio.NewWriter(os.Stdout), "NODE", "STATE", "CPUS", "MEMORY", "LOAD", "SYSTEM", "LABELS")
-			for _, node := range response.GetNodes() {
-				n := newNodeJSON(node)
-				if asJSON {
-					shown = append(shown, n)
-					continue
-				}
-				rows.add(n.Name, n.State, fmt.Sprintf("%v/%v", n.CPUsGranted, n.CPUs), spec.FormatSize(n.MemGranted)+"/"+spec.FormatSize(n.Mem),
-					fmt.Sprintf("%.1f", n.Load), printable(n.OS+"/"+n.Arch), cmp.Or(printable(strings.Join(spec.Labels(n.Labels), ",")), none))
-			}
-			if asJSON {
-				return printJSON(shown)
-			}
-			return rows.flush()
-		}),
-	}
-	addJSONFlag(command, &asJSON)
-	return command
+	add("label", "labels", "a label, `K=V`, that pools can go by and the node cannot change", labels(&settings.Labels))
+	add("pool", "pool", "put it in this `POOL`, whatever its name and labels", text(&settings.Pool))
+	add("owner", "owner", "if its agent is not root, take this `USER`'s jobs", text(&settings.Owner))
+	add("reserve", "reserved", "take only jobs that --require or --allow this label, `K=V`", labels(&settings.Reserved))
+	add("role", "roles", "set CPUs aside for jobs with a --role, as `NAME=CPUS`", func(text string) (err error) {
+		if !strings.Contains(text, "=") && text != "" {
+			return errors.New("want NAME=CPUS")
+		} else if text != "" {
+			_, err = spec.SetField(settings, "roles."+text)
+		}
+		return err
+	})
 }
 
 func nodeInviteCommand() *cobra.Command {
 	var valid time.Duration
-	request := &api.InviteRequest{}
+	request := &api.InviteRequest{Settings: &api.NodeSettings{}}
 	command := &cobra.Command{
 		Use:   "invite",
 		Short: "Print a token with which a machine can join",
 		Long: `Print a token with which a machine can join, and the line to paste there. A node is sent the commands and
 environments of the jobs that it runs, so keep the token as you would a password.`,
-		Example: "  skep node invite\n  skep node invite | ssh other skep up --join -\n  skep node invite --uses 40 --expires 1d",
+		Example: "  skep node invite\n  skep node invite | ssh other skep up --join -\n  skep node invite --uses 40 --expires 1d --label room=lab2",
 		Args:    arguments(0, 0),
 		RunE: withClient(func(ctx context.Context, c *client.Client) error {
 			if request.Uses < 1 {
@@ -114,38 +68,53 @@ environments of the jobs that it runs, so keep the token as you would a password
 	}
 	command.Flags().Int64Var(&request.Uses, "uses", 1, "admit `N` machines")
 	command.Flags().Var(durationFlag{&valid}, "expires", "how long the token is valid (default 1h)")
+	command.Flags().StringVar(&request.Name, "name", "", "give the node this `NAME`, so that a pool can list it beforehand")
+	addSettingsFlags(command.Flags(), request.Settings, new([]string))
 	return command
 }
 
-// printToken prints a token alone on standard output, and what to do with it on standard error.
-func printToken(ctx context.Context, c *client.Client, token, advice string) error {
-	cluster, err := client.Call(ctx, c, c.GetCluster, &api.GetClusterRequest{})
-	if err != nil {
-		return err
-	}
-	if _, err := fmt.Println(token); err != nil {
-		return err
-	}
-	fmt.Fprintln(os.Stderr, advice)
-	if !cluster.GetPublic() {
-		say("the server can be reached only from its own machine; to change that, run `skep up --listen :7457` there and make a new token")
-	}
-	return nil
-}
-
-func nodeRemoveCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "remove NAME",
-		Aliases: []string{"rm"},
-		Short:   "Forget a node that is not up, and revoke its identity",
-		Example: "  skep node remove old-laptop",
+func nodeSetCommand() *cobra.Command {
+	var confirm bool
+	request := &api.SetNodeRequest{Settings: &api.NodeSettings{}}
+	command := &cobra.Command{
+		Use:   "set NAME FLAG...",
+		Short: "Give a node labels, a pool or an owner",
+		Long: `Give a node labels, a pool or an owner. A flag that repeats replaces all that it said before, and '' clears any.
+Tasks that may then no longer use the node are evicted.`,
+		Example: "  skep node set n1 --label rack=r1 --label gpu=a100\n  skep node set n2 --reserve team=vision --role services=4",
 		Args:    arguments(1, 1),
-		RunE: func(command *cobra.Command, args []string) error {
-			c, err := connect(command.Context(), false)
+		RunE: withArguments(func(ctx context.Context, c *client.Client, args []string) error {
+			if request.Name = args[0]; confirm {
+				request.Fields = append(request.Fields, "self_named")
+			}
+			if len(request.Fields) == 0 {
+				return errors.New("say what to change; see `skep node set --help`")
+			}
+			response, err := client.Call(ctx, c, c.SetNode, request)
 			if err == nil {
-				_, err = client.Call(command.Context(), c, c.RemoveNode, &api.RemoveNodeRequest{Name: args[0]})
+				say("node %s is in pool %s", args[0], response.GetPool())
 			}
 			return err
-		},
+		}),
 	}
+	addSettingsFlags(command.Flags(), request.Settings, &request.Fields)
+	command.Flags().BoolVar(&confirm, "confirm", false, "let a pool go by the name that the node chose for itself")
+	return command
+}
+
+func nodeRemoveCommand(verb string, force bool, short string) *cobra.Command {
+	command := &cobra.Command{
+		Use:     verb + " NAME",
+		Short:   short,
+		Example: "  skep node " + verb + " old-laptop",
+		Args:    arguments(1, 1),
+		RunE: withArguments(func(ctx context.Context, c *client.Client, args []string) error {
+			_, err := client.Call(ctx, c, c.RemoveNode, &api.RemoveNodeRequest{Name: args[0], Force: force})
+			return err
+		}),
+	}
+	if !force {
+		command.Aliases = []string{"rm"}
+	}
+	return command
 }

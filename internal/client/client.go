@@ -51,6 +51,7 @@ func (t Target) String() string {
 type Client struct {
 	api.JobServiceClient
 	api.ClusterServiceClient
+	api.AdminServiceClient
 	api.NodeServiceClient
 	Target Target
 	// Notify, if set, is told when the connection has been lost for a while.
@@ -89,6 +90,7 @@ func New(target Target, streams bool) *Client {
 	options := connect.WithClientOptions(connect.WithAcceptCompression("gzip", nil, nil), connect.WithReadMaxBytes(api.MaxRequest))
 	c.JobServiceClient = api.NewJobServiceClient(c, url, options)
 	c.ClusterServiceClient = api.NewClusterServiceClient(c, url, options)
+	c.AdminServiceClient = api.NewAdminServiceClient(c, url, options)
 	c.NodeServiceClient = api.NewNodeServiceClient(c, url, options)
 	return c
 }

@@ -111,6 +111,10 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, try func(p
 		if ctx.Err() != nil && err != nil {
 			return context.Cause(ctx)
 		}
+		if patience == 0 && throttled(err) {
+			pause.Wait(ctx, time.Second) // what follows or feeds a job must outlast its user's other requests
+			continue
+		}
 		if err == nil || Answered(err) {
 			return err
 		}
@@ -131,6 +135,14 @@ func (c *Client) persist(ctx context.Context, patience time.Duration, try func(p
 // Answered says whether an error is the server's answer, rather than a failure to get one.
 func Answered(err error) bool {
 	return connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable
+}
+
+// RetryAfter is the header of a refusal that is only for the rate of requests.
+const RetryAfter = "Retry-After"
+
+func throttled(err error) bool {
+	refusal, ok := errors.AsType[*connect.Error](err)
+	return ok && refusal.Meta().Get(RetryAfter) != ""
 }
 
 // Message is an error's text without the name of its code, which means nothing to a user.

@@ -2,6 +2,7 @@ package core
 
 import (
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -11,6 +12,8 @@ type Changes struct {
 	Jobs   []*Job
 	Shares []*Share
 	Nodes  []*Node
+	Users  []*User
+	Meters []*sched.Meter
 	// Waiting must be applied in order.
 	Waiting []WaitingChange
 	// Reopened tasks had failed or been cancelled, and no longer count as such. This comes before Attempts.
@@ -25,7 +28,7 @@ type Changes struct {
 
 // Durable says whether there is anything to store.
 func (c *Changes) Durable() bool {
-	return len(c.Jobs)+len(c.Shares)+len(c.Nodes)+len(c.Waiting)+len(c.Attempts)+len(c.Chunks) > 0
+	return len(c.Jobs)+len(c.Shares)+len(c.Nodes)+len(c.Users)+len(c.Meters)+len(c.Waiting)+len(c.Attempts)+len(c.Chunks) > 0
 }
 
 // WaitingChange sets or, if Waiting is nil, deletes the waiting tasks of a job that end at Last. The
@@ -36,9 +39,11 @@ type WaitingChange struct {
 	Waiting *Waiting
 }
 
-// Reopened names tasks that a user asked to run again.
+// Reopened names tasks that are to run again.
 type Reopened struct {
 	Job, First, Count int64
+	// Succeeded is set if that goes even for those that had, as in a gang.
+	Succeeded bool
 }
 
 // Attempt is an attempt that has ended. It replaces any stored attempt of the same number, which can
@@ -96,9 +101,9 @@ type JobRef struct {
 // pending collects what the events since the last Settle have touched.
 type pending struct {
 	Changes
-	// staleJobs and staleNodes have entries in the scheduler's view that are out of date.
-	staleJobs  []*Job
-	staleNodes []*Node
+	// staleJobs may want something else of the scheduler. replan is set if anything else has changed for it.
+	staleJobs []*Job
+	replan    bool
 	// hungry shares have finished or returned tasks.
 	hungry []*Share
 	mailed []*Node
@@ -123,27 +128,21 @@ func (c *Core) staleJob(job *Job) {
 // touchShare must follow every change to a share.
 func (c *Core) touchShare(share *Share) {
 	share.recount()
+	share.showWork()
 	if !share.touched {
 		share.touched = true
 		c.pending.Shares = append(c.pending.Shares, share)
 	}
 	c.touchJob(share.job)
-	c.staleNode(share.node)
 }
 
+// touchNode marks a node to be stored, and shows it anew to the scheduler.
 func (c *Core) touchNode(node *Node) {
 	if !node.touched {
 		node.touched = true
 		c.pending.Nodes = append(c.pending.Nodes, node)
 	}
-	c.staleNode(node)
-}
-
-func (c *Core) staleNode(node *Node) {
-	if !node.stale {
-		node.stale = true
-		c.pending.staleNodes = append(c.pending.staleNodes, node)
-	}
+	c.describe(node)
 }
 
 // mail returns what will be sent to a node after this commit.
@@ -182,6 +181,9 @@ func (c *Core) Settle() *Changes {
 	}
 	for _, node := range c.pending.Nodes {
 		node.touched = false
+	}
+	for _, user := range c.pending.Users {
+		user.touched = false
 	}
 	for _, node := range c.pending.mailed {
 		if node.mail != nil {

@@ -30,28 +30,37 @@ func (c *Core) Check() error {
 			broken = append(broken, fmt.Errorf("job %d: %w", id, err))
 		}
 	}
-	return errors.Join(broken...)
+	if job, node := c.view.Idle(); job != nil && !c.unplanned {
+		broken = append(broken, fmt.Errorf("job %d waits, and fits on node %s", job.ID, node.Name))
+	}
+	return errors.Join(append(broken, c.view.Check())...)
 }
 
 func (c *Core) checkNode(node *Node) error {
 	var granted sched.Resources
 	for _, share := range node.shares.Values() {
-		if c.shares[share.ID] != share || c.jobs[share.JobID] != share.job || share.Gone {
+		if c.shares[share.ID] != share || c.jobs[share.JobID] != share.job || share.Gone || share.entry.ID != share.ID {
 			return fmt.Errorf("share %d is not in the ledger", share.ID)
+		}
+		if !share.Stopping && !share.job.claim.Shape.Permits(&node.entry) {
+			return fmt.Errorf("share %d is not granted it", share.ID)
 		}
 		granted = granted.Plus(share.Needs)
 	}
-	capacity := resources(node.Machine.GetCapacity())
+	capacity, own := node.entry.Capacity, granted
+	for _, stray := range node.strays {
+		granted = granted.Plus(stray.Needs)
+	}
 	switch {
-	case granted != node.granted:
-		return fmt.Errorf("its shares sum to %v, not %v", granted, node.granted)
-	case granted.MilliCPUs > capacity.MilliCPUs || granted.Memory > capacity.Memory:
-		return fmt.Errorf("%v is granted of %v", granted, capacity)
+	case !granted.Equal(node.entry.Granted()) || node.entry.Shares() != node.shares.Len()+len(node.strays):
+		return fmt.Errorf("its shares sum to %v, not %v", granted, node.entry.Granted())
+	case own.MilliCPUs > capacity.MilliCPUs || own.Memory > capacity.Memory || own.MilliGPUs > capacity.MilliGPUs:
+		return fmt.Errorf("%v is granted of %v", own, capacity)
 	case !node.present() && node.shares.Len() > 0:
 		return fmt.Errorf("it is %s and has shares", node.State.Word())
 	case node.attached != (node.State == api.NodeState_NODE_STATE_UP):
 		return fmt.Errorf("it is %s, and attached is %v", node.State.Word(), node.attached)
-	case node.shown != nil && (!node.attached || node.shown.Free != node.offer().Free):
+	case node.entry.Up != (node.attached && !node.leaving):
 		return errors.New("the scheduler's view of it is out of date")
 	}
 	return nil
@@ -95,9 +104,11 @@ func (c *Core) checkJob(job *Job) error {
 		return fmt.Errorf("its counts are wrong: %v", job.Status().GetCounts())
 	case job.halted() && job.queued() > 0:
 		return errors.New("it is halted and has waiting tasks")
+	case job.Spec.GetGang() && job.shares.Len() > 0 && job.queued() > 0 && slices.ContainsFunc(job.shares.Values(), func(s *Share) bool { return !s.Stopping }):
+		return errors.New("it is a gang, and part of it runs")
 	case job.EndedAt != 0 || job.spent() && job.shares.Len() == 0:
 		return errors.New("it has ended and is still in memory")
-	case job.workers == nil && (job.shown != nil) != (c.claim(job).Wants > 0):
+	case job.workers == nil && job.claim.Want != c.want(job):
 		return errors.New("the scheduler's view of it is out of date")
 	}
 	return nil

@@ -9,17 +9,18 @@ import (
 	"github.com/skep/skep/internal/spec"
 )
 
-// Submit accepts a job and gives it its number. The caller fills in User, Key, Environment, Total,
-// ItemBytes and a valid Spec.
-func (c *Core) Submit(job *Job) error {
-	if err := c.checkPossible(job.Spec); err != nil {
-		return err
+// Submit accepts a job and gives it its number, as Admit allows. The caller fills in User, Key, Environment, Total,
+// ItemBytes and a valid Spec, and says how many bytes they come to.
+func (c *Core) Submit(job *Job, bytes int64) (notice string, err error) {
+	if notice, err = c.Admit(job.User, job.Spec, job.Total, bytes); err != nil {
+		return "", err
 	}
 	c.lastJob++
 	job.ID, job.SubmittedAt, job.StoredRevision = c.lastJob, c.now, -1
 	c.admit(job)
+	c.store(job, bytes)
 	c.touchJob(job)
-	return nil
+	return notice, nil
 }
 
 // The methods below take a job that the caller got from Job or, if it has ended, from the store.
@@ -46,6 +47,10 @@ func (c *Core) Fail(job *Job, reason string) {
 
 // CancelTasks ends those of the tasks from position first up to end that have not ended.
 func (c *Core) CancelTasks(job *Job, first, end int64) {
+	if job.Spec.GetGang() {
+		c.Cancel(job)
+		return
+	}
 	defer job.tally()
 	cancelled := func(tasks Span) {
 		c.addResult(job, Result{First: tasks.First, Count: tasks.Count, State: api.State_STATE_CANCELLED})
@@ -73,19 +78,27 @@ func (c *Core) CancelTasks(job *Job, first, end int64) {
 // Remove cancels a job and hides it. The store may purge it once it has ended.
 func (c *Core) Remove(job *Job) {
 	c.Cancel(job)
+	c.store(job, -job.Stored)
 	job.Removed = true
 	c.revive(job)
 }
 
+// sharing says whether an edit changes only who may see a job, which is possible in any state.
+func sharing(edit *api.Edit) bool {
+	return len(edit.GetFields()) > 0 && !slices.ContainsFunc(edit.GetFields(), func(field string) bool { return field != "readers" && field != "controllers" })
+}
+
 // Set changes a live job's spec.
 func (c *Core) Set(job *Job, edit *api.Edit) error {
-	if job.EndedAt != 0 || job.halted() {
+	if (job.EndedAt != 0 || job.halted()) && !sharing(edit) {
 		return refuse("job %d has ended; `skep retry %d` takes the same options and runs what did not succeed", job.ID, job.ID)
 	}
 	if err := c.edit(job, edit); err != nil {
 		return err
 	}
-	c.limitFailures(job)
+	if job.EndedAt == 0 {
+		c.limitFailures(job)
+	}
 	job.tally()
 	return nil
 }
@@ -95,7 +108,18 @@ func (c *Core) edit(job *Job, edit *api.Edit) error {
 	if err != nil {
 		return refuse("%v", err)
 	}
-	if err := c.checkPossible(edited); err != nil {
+	// The defaults of today apply only to what is being changed.
+	admitted := proto.CloneOf(edited)
+	if err := c.policy.Admit(job.User, admitted, c.now); err != nil && !sharing(edit) {
+		return forbidden(err)
+	}
+	if err := c.policy.CheckAudience(edited); err != nil {
+		return refuse("%v", err)
+	}
+	if err := spec.CopyFields(edited, admitted, edit.GetFields(), edit.GetFields()...); err != nil {
+		return refuse("%v", err)
+	}
+	if _, err := c.checkPossible(job.User, edited, job.Total); err != nil && !sharing(edit) {
 		return err
 	}
 	retimed := edited.GetTimeLimitNs() != job.Spec.GetTimeLimitNs()
@@ -115,8 +139,11 @@ func (c *Core) edit(job *Job, edit *api.Edit) error {
 
 // revive takes up a job that may have ended. If it is given no work, the next Settle lets it go again.
 func (c *Core) revive(job *Job) {
-	c.jobs[job.ID] = job
-	c.respec(job)
+	if c.jobs[job.ID] == job {
+		c.respec(job)
+	} else {
+		c.admit(job)
+	}
 	c.touchJob(job)
 }
 
@@ -146,17 +173,20 @@ func (c *Core) Retry(job *Job, retry Retry) error {
 	if job.halted() && job.shares.Len() > 0 {
 		return refuse("job %d still has tasks that are ending; `skep wait %d`, then retry", job.ID, job.ID)
 	}
+	if err := c.user(job.User).checkJobs(); err != nil && job.EndedAt != 0 {
+		return err
+	}
 	sealed := job.Spec.GetOpen() && !job.open() // its client has gone, and will not be back to seal it
 	if err := c.edit(job, retry.Edit); err != nil {
 		return err
 	}
 	job.RetryKey, job.Halt, job.Reason, job.EndedAt = retry.Key, api.State_STATE_UNSPECIFIED, "", 0
 	job.Failed -= retry.failed
-	job.turn, job.Sealed = c.now, job.Sealed || sealed
+	job.Sealed = job.Sealed || sealed
 	for _, tasks := range retry.tasks {
 		c.enqueue(job, Waiting{Span: tasks})
 		if tasks.Attempts > 0 || job.workers != nil {
-			c.pending.Reopened = append(c.pending.Reopened, Reopened{job.ID, tasks.First, tasks.Count})
+			c.pending.Reopened = append(c.pending.Reopened, Reopened{Job: job.ID, First: tasks.First, Count: tasks.Count})
 		}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/policy"
 	"github.com/skep/skep/internal/sched"
 )
 
@@ -34,7 +35,15 @@ type Core struct {
 	jobs   map[int64]*Job
 	shares map[int64]*Share
 	nodes  btree.Map[string, *Node]
-	view   *sched.View
+	users  map[string]*User
+	// rooted counts the nodes whose agent is root.
+	rooted int
+
+	policy  *policy.Policy
+	derived derived
+	view    *sched.View
+	// unplanned is set if the last plan left off before it was done.
+	unplanned bool
 	// idle holds the shares of workers that have no tasks, whether or not they have initialised.
 	idle btree.Map[int64, *Share]
 	// choosy holds the jobs that have unfit nodes.
@@ -42,6 +51,8 @@ type Core struct {
 
 	timers    *btree.BTreeG[timer]
 	nextSweep int64
+	// savedAt is when past usage was last stored.
+	savedAt int64
 
 	pending pending
 }
@@ -61,6 +72,9 @@ type Snapshot struct {
 	// Epoch must be higher than that of any core that used the store before.
 	Epoch   int64
 	LastJob int64
+	Policy  *policy.Policy
+	Users   []*User
+	Meters  []*sched.Meter
 	Nodes   []*Node
 	Jobs    []*Job
 	Shares  []*Share
@@ -78,17 +92,28 @@ func New(config Config, stored Snapshot, now int64) *Core {
 		lastJob:  stored.LastJob,
 		jobs:     make(map[int64]*Job, len(stored.Jobs)),
 		shares:   make(map[int64]*Share, len(stored.Shares)),
-		view:     sched.NewView(),
+		users:    map[string]*User{},
+		policy:   stored.Policy,
+		view:     sched.NewView(now),
+		savedAt:  now,
 		timers: btree.NewBTreeGOptions(func(a, b timer) bool {
 			return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.job, b.job), cmp.Compare(a.first, b.first)) < 0
 		}, btree.Options{NoLocks: true}),
 	}
 	c.nextSweep = now + c.heartbeat()
+	for _, user := range stored.Users {
+		c.users[user.Name] = user
+	}
+	c.derive()
+	for _, meter := range stored.Meters {
+		*c.view.Meter(meter.MeterKey) = *meter
+	}
 	for _, node := range stored.Nodes {
 		if node.State == api.NodeState_NODE_STATE_UP {
 			node.State = api.NodeState_NODE_STATE_SILENT
 		}
 		c.nodes.Set(node.Name, node)
+		c.offer(node)
 	}
 	for _, job := range stored.Jobs {
 		c.admit(job)
@@ -97,12 +122,9 @@ func New(config Config, stored Snapshot, now int64) *Core {
 		c.file(c.jobs[change.Job], *change.Waiting)
 	}
 	for _, share := range stored.Shares {
-		c.link(share)
-		share.recount()
+		c.restore(share)
 	}
-	for _, job := range stored.Jobs {
-		c.showJob(job)
-	}
+	c.refreshView()
 	return c
 }
 

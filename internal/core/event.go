@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/spec"
 )
 
 // apply takes in one event of a share. This is the fence: an event counts only if this node holds
@@ -15,8 +16,7 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 		if share != nil {
 			c.loseShare(share, fmt.Sprintf("%s on node %s", ended.Ended, node.Name), false)
 		}
-		delete(node.strays, event.GetShare())
-		c.staleNode(node)
+		c.dropStray(node, event.GetShare())
 		return
 	}
 	if share == nil || share.job.workers != nil && c.applyToWorker(share, event) {
@@ -53,10 +53,11 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 	switch kind := event.GetKind().(type) {
 	case *api.Event_Started:
 		share.Batches[i].StartedAt, share.Batches[i].PID = serverTime(kind.Started.GetClock()), kind.Started.GetPid()
-		share.Memory = kind.Started.GetMemory()
+		share.Memory, share.entry.Begun = kind.Started.GetMemory(), true
 	case *api.Event_Chunk:
 		if offset := kind.Chunk.GetOffset(); offset >= 0 && offset < math.MaxInt64-api.MaxReport {
 			c.pending.Chunks = append(c.pending.Chunks, Chunk{share.JobID, tasks.GetFirst(), share.Batches[i].Attempts + 1, kind.Chunk})
+			c.store(share.job, int64(len(kind.Chunk.GetData())))
 		}
 	case *api.Event_Result:
 		kind.Result.StartedAt = serverTime(kind.Result.GetStartedAt())
@@ -72,6 +73,9 @@ func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 		share.pace.setupTime = c.now - share.turnStart
 	}
 	c.progress(share, attempt.GetRunTimeNs())
+	if outcome := attempt.GetOutcome(); outcome == api.Outcome_OUTCOME_EXITED || outcome == api.Outcome_OUTCOME_TIMED_OUT {
+		job.learn(attempt.GetRunTimeNs())
+	}
 
 	again := Waiting{Span: task.Span}
 	if outcome := attempt.GetOutcome(); outcome == api.Outcome_OUTCOME_LOST || outcome == api.Outcome_OUTCOME_CRASHED {
@@ -98,12 +102,17 @@ func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 	case outcome == api.Outcome_OUTCOME_STOPPED && task.Cancelled:
 		state = api.State_STATE_CANCELLED
 	case outcome == api.Outcome_OUTCOME_STOPPED:
-		attempt.Error = "node " + share.Node + " was stopped"
+		if attempt.Error = "node " + share.Node + " was stopped"; share.Evicted != "" {
+			c.evicted(share, attempt)
+		}
 		if job.Spec.GetNoRerun() {
 			attempt.Error += ", and the job has --no-rerun"
 		} else {
 			state = api.State_STATE_WAITING
 		}
+	case outcome == api.Outcome_OUTCOME_OUT_OF_MEMORY && !task.Cancelled && c.growMemory(share):
+		state = api.State_STATE_WAITING
+		attempt.Error += "; it runs again with " + spec.FormatSize(job.Spec.GetNeeds().GetMemory())
 	case task.Failures < job.Spec.GetRetries() && !task.Cancelled && !job.halted():
 		state = api.State_STATE_WAITING
 		again.Failures++
@@ -118,16 +127,36 @@ func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 	}
 }
 
+// learn takes in how long a task took that ran to its end.
+func (j *Job) learn(runTime int64) {
+	j.claim.TaskTime = average(j.claim.TaskTime, runTime)
+	j.claim.History.Add(runTime)
+}
+
+// growMemory says whether a job asks for more memory than a share had, after doubling that if --max-mem allows.
+func (c *Core) growMemory(share *Share) bool {
+	job := share.job
+	asked, most := job.Spec.GetNeeds().GetMemory(), job.Spec.GetMaxMemory()
+	if most == 0 || job.halted() {
+		return false
+	}
+	more := &api.Edit{Fields: []string{"needs.memory"}, Spec: &api.JobSpec{Needs: &api.Resources{Memory: min(2*asked, most)}}}
+	return asked > share.Needs.Memory || asked < most && c.edit(job, more) == nil
+}
+
 // progress notes that a share has finished a task, or several, which took so long each.
 func (c *Core) progress(share *Share, runTime int64) {
 	share.pace.observe(runTime / share.Slots())
-	share.progress, share.Memory = c.now, 0
+	share.progress, share.Memory, share.entry.Begun = c.now, 0, true
 	if w := share.job.workers; w != nil {
 		w.callTime, w.progress = average(w.callTime, runTime), c.now
 		delete(share.job.setupFailures, share.Node)
 	}
 	c.hunger(share)
 }
+
+// rowBytes is about what an attempt takes in the store, without its output.
+const rowBytes = 64
 
 // record stores an attempt, and moves its task to the given state. again is the task as it would wait.
 func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state api.State) {
@@ -137,6 +166,7 @@ func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state a
 	if !state.Live() {
 		c.addResult(job, Result{First: again.First, Count: 1, State: state, Attempt: attempt})
 	}
+	c.store(job, rowBytes+int64(len(attempt.GetStdout().GetTail())+len(attempt.GetStderr().GetTail())+len(attempt.GetError())))
 	job.RunTime += attempt.GetRunTimeNs()
 	job.CPUTime += attempt.GetCpuTimeNs()
 	job.PeakMemory = max(job.PeakMemory, attempt.GetPeakMemory())

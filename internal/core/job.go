@@ -40,7 +40,14 @@ type Job struct {
 
 	SubmittedAt, StartedAt, EndedAt int64
 	RunTime, CPUTime, PeakMemory    int64
-	// Revision counts changes to Spec.
+	// Evictions counts its evicted attempts, LostTime what that threw away, and EvictedFor is why the last was.
+	Evictions, LostTime int64
+	EvictedFor          string
+	// Stored is the bytes that are kept for it.
+	Stored int64
+	// GangAttempt numbers the last start of a gang.
+	GangAttempt int32
+	// Revision counts changes to Spec, or to the account that it runs as.
 	Revision int64
 
 	// StoredRevision belongs to the store. It is -1 until the job is first stored.
@@ -55,12 +62,13 @@ type Job struct {
 
 	// early is set until its starting time has come. A clock that is then set back does not hold it again.
 	early bool
-	shape *sched.Shape
-	unfit []string
+	user  *User
+	claim sched.Job
+	// hindrance is why the policy lets it start nothing.
+	hindrance error
+	unfit     []string
 	// setupFailures counts, by node, the failures of the set-up line since a task last ran there.
 	setupFailures map[string]int
-	turn          int64
-	shown         *sched.Job
 
 	// workers is nil unless it has them.
 	workers *workers
@@ -97,6 +105,7 @@ func (j *Job) Status() *api.Job {
 		},
 		SubmittedAt: j.SubmittedAt, StartedAt: j.StartedAt, EndedAt: j.EndedAt,
 		RunTimeNs: j.RunTime, CpuTimeNs: j.CPUTime, PeakMemory: j.PeakMemory, Open: j.open(),
+		Evictions: j.Evictions, LostTimeNs: j.LostTime, EvictedFor: j.EvictedFor, Stored: j.Stored,
 	}
 }
 
@@ -127,26 +136,41 @@ func (j *Job) tally() {
 	j.Waiting = j.queued() + j.held - j.busy
 }
 
-func (j *Job) reshape() { j.shape = shapeOf(j.Spec, j.unfit) }
-
-func shapeOf(spec *api.JobSpec, unfit []string) *sched.Shape {
-	return sched.Shape{Needs: resources(spec.GetNeeds()), Nodes: spec.GetNodes(), Require: spec.GetRequire(), Platform: spec.GetPlatform(), Unfit: unfit}.Seal()
+// hindered returns why the job may start nothing, or nil.
+func (j *Job) hindered() error {
+	if j.hindrance == nil && j.user.full {
+		return j.user.errFull(0)
+	}
+	return j.hindrance
 }
 
-func resources(r *api.Resources) sched.Resources {
-	return sched.Resources{MilliCPUs: r.GetMilliCpus(), Memory: r.GetMemory()}
+// entries returns its shares as the scheduler knows them.
+func (j *Job) entries() (entries []*sched.Share) {
+	j.shares.Scan(func(_ int64, share *Share) bool {
+		entries = append(entries, share.entry)
+		return true
+	})
+	return entries
 }
 
 // admit makes a job live.
 func (c *Core) admit(job *Job) {
-	c.jobs[job.ID] = job
-	job.turn = job.SubmittedAt
+	var since int64
+	if job.StartedAt == 0 && job.EndedAt == 0 && !job.Spec.GetOpen() && job.Spec.GetStartAt() <= c.now {
+		since = max(job.SubmittedAt, job.Spec.GetStartAt())
+	}
+	c.jobs[job.ID], job.user, job.claim = job, c.user(job.User), sched.NewJob(job.ID, since)
+	job.claim.History = job.user.history(job.Spec.GetName())
+	if job.Succeeded > 0 {
+		job.claim.TaskTime = job.RunTime / (job.Succeeded + job.Failed)
+	}
+	job.user.jobs++
 	c.respec(job)
 }
 
 // respec brings what is derived from a job's spec up to date.
 func (c *Core) respec(job *Job) {
-	job.reshape()
+	c.reshape(job)
 	if job.Spec.GetWorker() && job.workers == nil {
 		job.workers = &workers{calls: 1, heardAt: c.now}
 		c.watchOpen(job)
@@ -159,10 +183,12 @@ func (c *Core) respec(job *Job) {
 // conclude lets a job go once nothing of it waits or runs.
 func (c *Core) conclude(job *Job) {
 	job.tally()
-	if job.spent() && job.shares.Len() == 0 {
+	if job.spent() && job.shares.Len() == 0 && c.jobs[job.ID] == job {
 		if job.EndedAt == 0 {
 			job.EndedAt = c.now
 		}
+		c.view.Withdraw(&job.claim, nil)
+		job.user.jobs--
 		delete(c.jobs, job.ID)
 		c.choosy.Delete(job.ID)
 	}

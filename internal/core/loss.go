@@ -25,8 +25,8 @@ func (c *Core) loseShare(share *Share, why string, adoptable bool) {
 	c.unlink(share)
 	for _, batch := range batches {
 		var origin *Origin
-		if adoptable {
-			origin = &Origin{Node: share.Node, Share: share.ID, Needs: share.Needs, Revision: share.Revision, Calls: share.Calls, InitTime: share.InitTime, Batch: batch}
+		if adoptable && !share.Stopping && !share.job.Spec.GetGang() {
+			origin = &Origin{Node: share.Node, Share: share.ID, Slice: share.Slice, Revision: share.Revision, Calls: share.Calls, InitTime: share.InitTime, Batch: batch}
 		}
 		c.loseBatch(share, batch, origin, why, lone)
 	}
@@ -107,8 +107,9 @@ func (c *Core) adopt(node *Node, holding *api.Holding) *Share {
 		return nil
 	}
 	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.First, b.First)) })
-	share := &Share{ID: holding.GetShare(), JobID: job.ID, Node: node.Name, Needs: from.Needs, Revision: from.Revision, Calls: from.Calls, InitTime: from.InitTime, Batches: batches}
-	c.link(share)
+	share := &Share{ID: holding.GetShare(), JobID: job.ID, Node: node.Name, Slice: from.Slice, Revision: from.Revision, Calls: from.Calls, InitTime: from.InitTime, Batches: batches}
+	c.restore(share)
 	c.touchShare(share)
+	c.enforce(share)
 	return share
 }

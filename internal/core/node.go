@@ -15,7 +15,9 @@ type Node struct {
 	State api.NodeState
 	// Machine is nil until the node first says hello.
 	Machine *api.Machine
-	SeenAt  int64
+	// Settings is replaced, never changed.
+	Settings *api.NodeSettings
+	SeenAt   int64
 	// Gone is set on a node that was removed.
 	Gone bool
 
@@ -30,37 +32,17 @@ type Node struct {
 	missed          int
 	load            float64
 	availableMemory int64
+	gpus            []*api.GPUUse
+	// rooted is whether the core counts it among those whose agent is root.
+	rooted bool
 
-	shares  btree.Map[int64, *Share]
-	granted sched.Resources
+	shares btree.Map[int64, *Share]
 	// strays are shares that it holds and the ledger does not. They take up room until they have ended.
-	strays map[int64]sched.Resources
+	strays map[int64]*sched.Share
 
-	shown          *sched.Node
-	mail           *Mail
-	touched, stale bool
-}
-
-// empty is the node as the policy would see it if it held nothing.
-func (n *Node) empty() *sched.Node {
-	capacity := resources(n.Machine.GetCapacity())
-	return &sched.Node{Name: n.Name, Labels: n.Machine.GetLabels(), Platform: n.Machine.GetOs() + "/" + n.Machine.GetArch(), Capacity: capacity, Free: capacity}
-}
-
-// offer is the node as the policy sees it.
-func (n *Node) offer() *sched.Node {
-	offer := n.empty()
-	offer.Free, offer.Occupants = offer.Free.Minus(n.granted), make([]sched.Occupant, 0, n.shares.Len())
-	for _, needs := range n.strays {
-		offer.Free = offer.Free.Minus(needs)
-	}
-	n.shares.Scan(func(_ int64, share *Share) bool {
-		if len(share.Batches) > 0 {
-			offer.Occupants = append(offer.Occupants, sched.Occupant{Needs: share.Needs, Since: share.progress})
-		}
-		return true
-	})
-	return offer
+	entry   sched.Node
+	mail    *Mail
+	touched bool
 }
 
 // present says whether the node is up, or may be again at any moment.
@@ -68,49 +50,47 @@ func (n *Node) present() bool {
 	return n.State == api.NodeState_NODE_STATE_UP || n.State == api.NodeState_NODE_STATE_SILENT
 }
 
-// Nodes lists the nodes by name.
-func (c *Core) Nodes() []*api.Node {
-	var nodes []*api.Node
-	for _, node := range c.nodes.Values() {
-		nodes = append(nodes, &api.Node{
-			Name: node.Name, State: node.State, Machine: node.Machine, SeenAt: node.SeenAt,
-			Granted: &api.Resources{MilliCpus: node.granted.MilliCPUs, Memory: node.granted.Memory},
-			Shares:  int64(node.shares.Len()), Load: node.load, AvailableMemory: node.availableMemory,
-		})
-	}
-	return nodes
-}
-
-// AddNode registers a node and returns its name. If rename is set, a name that is taken gets a number.
-func (c *Core) AddNode(name string, rename bool) (string, error) {
-	chosen := name
-	for n := 2; ; n++ {
+// FreeName returns a name that no node has. If rename is set, one that is taken gets a number.
+func (c *Core) FreeName(name string, rename bool) (string, error) {
+	for n, chosen := 2, name; ; n, chosen = n+1, fmt.Sprintf("%s-%d", name, n) {
 		if _, taken := c.nodes.Get(chosen); !taken {
-			break
+			return chosen, nil
 		}
 		if !rename {
 			return "", refuse("a node named %s has already joined; choose another --name, or free this one with `skep node remove %s`", name, name)
 		}
-		chosen = fmt.Sprintf("%s-%d", name, n)
 	}
-	node := &Node{Name: chosen, State: api.NodeState_NODE_STATE_STOPPED}
-	c.nodes.Set(chosen, node)
-	c.touchNode(node)
-	return chosen, nil
 }
 
-// RemoveNode forgets a node that is not attached. Whatever it still held is lost.
-func (c *Core) RemoveNode(name string) error {
-	node, ok := c.nodes.Get(name)
-	if !ok {
-		return notFound("no node is named %s; `skep node list` shows them", name)
+// AddNode registers a node under a name from FreeName.
+func (c *Core) AddNode(name string, settings *api.NodeSettings) {
+	node := &Node{Name: name, Settings: settings, State: api.NodeState_NODE_STATE_STOPPED}
+	c.nodes.Set(name, node)
+	c.touchNode(node)
+}
+
+// Node returns a node. The caller must not change it.
+func (c *Core) Node(name string) (*Node, error) {
+	if node, ok := c.nodes.Get(name); ok {
+		return node, nil
 	}
-	if node.attached {
-		return refuse("node %s is up; stop its agent first", name)
+	return nil, notFound("no node is named %.100s; `skep node list` shows them", name)
+}
+
+// SetNode replaces a node's settings. Work that may then no longer use it is evicted.
+func (c *Core) SetNode(node *Node, settings *api.NodeSettings) {
+	node.Settings = settings
+	c.touchNode(node)
+}
+
+// RemoveNode forgets a node, which must not be attached unless force is set. Whatever it still held is lost.
+func (c *Core) RemoveNode(node *Node, force bool) error {
+	if node.attached && !force {
+		return refuse("node %s is up; stop its agent first, or shut it out at once with `skep node revoke %[1]s`", node.Name)
 	}
-	c.loseNode(node, "was removed")
 	node.Gone = true
-	c.nodes.Delete(name)
+	c.loseNode(node, "was removed")
+	c.nodes.Delete(node.Name)
 	return nil
 }
 
@@ -146,9 +126,10 @@ func (c *Core) loseNode(node *Node, how string) {
 	if node.attached {
 		c.mail(node).Orders.Register = true
 	}
-	node.State, node.attached, node.strays = api.NodeState_NODE_STATE_LOST, false, nil
+	node.State, node.attached = api.NodeState_NODE_STATE_LOST, false
+	c.dropStrays(node, nil)
 	for _, share := range node.shares.Values() {
-		c.loseShare(share, fmt.Sprintf("node %s %s", node.Name, how), true)
+		c.loseShare(share, fmt.Sprintf("node %s %s", node.Name, how), !node.Gone)
 	}
 	c.noteAbsence()
 	c.touchNode(node)

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"time"
 )
 
@@ -10,8 +9,8 @@ import (
 const AbandonAfter = 10 * time.Minute
 
 // Append adds count items to an open job that has first so far, and says whether they were new. The largest
-// has itemBytes.
-func (c *Core) Append(job *Job, first, count, itemBytes int64, seal bool) (added bool, err error) {
+// has itemBytes, and all together have bytes.
+func (c *Core) Append(job *Job, first, count, itemBytes, bytes int64, seal bool) (added bool, err error) {
 	switch {
 	case !job.Spec.GetOpen():
 		return false, refuse("job %d is not open to more items", job.ID)
@@ -27,11 +26,20 @@ func (c *Core) Append(job *Job, first, count, itemBytes int64, seal bool) (added
 	if job.Sealed || job.EndedAt != 0 && count == 0 {
 		return false, nil
 	}
+	if _, err := c.RoomToStore(job.User, bytes); err != nil && count > 0 {
+		return false, err
+	}
 	if job.EndedAt != 0 || job.workers.abandoned {
-		job.EndedAt, job.workers = 0, cmp.Or(job.workers, &workers{calls: 1})
-		job.workers.abandoned, job.workers.heardAt = false, c.now
+		if err := c.user(job.User).checkJobs(); err != nil && job.EndedAt != 0 {
+			return false, err
+		}
+		job.EndedAt = 0
 		c.revive(job)
+		job.workers.abandoned, job.workers.heardAt = false, c.now
 		c.watchOpen(job)
+	}
+	if count > 0 {
+		c.store(job, bytes)
 	}
 	job.workers.heardAt = c.now
 	if count > 0 || seal {

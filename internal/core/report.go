@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/skep/skep/api"
@@ -26,7 +27,7 @@ func (c *Core) Report(name string, report *api.Report) error {
 	node.missed, node.SeenAt = 0, c.now
 	if report.GetLeaving() && !node.leaving {
 		node.leaving = true
-		c.staleNode(node)
+		c.describe(node)
 	}
 	for _, event := range report.GetEvents() {
 		c.apply(node, event, report.GetClock())
@@ -44,9 +45,8 @@ func (c *Core) attach(node *Node, hello *api.Hello) error {
 	if hello.GetProtocol() != api.Protocol {
 		return refuse("this agent speaks protocol %d and the server %d; run skep %s on both", hello.GetProtocol(), api.Protocol, api.Version)
 	}
-	if capacity := hello.GetMachine().GetCapacity(); capacity.GetMilliCpus() < 1 || capacity.GetMilliCpus() > spec.MaxMilliCPUs ||
-		capacity.GetMemory() < 0 || capacity.GetMemory() > spec.MaxSize {
-		return refuse("a node must offer some CPUs, and at most %s CPUs and %s", spec.FormatCPUs(spec.MaxMilliCPUs), spec.FormatSize(spec.MaxSize))
+	if err := checkMachine(hello.GetMachine()); err != nil {
+		return err
 	}
 	if node.attached && node.instance != hello.GetInstance() {
 		return refuse("another agent is attached as node %s; if this machine is a copy of that one, join it under another --name", node.Name)
@@ -58,16 +58,13 @@ func (c *Core) attach(node *Node, hello *api.Hello) error {
 	node.attached, node.instance, node.leaving = true, hello.GetInstance(), false
 	node.mail = nil // it was meant for the last stream
 	c.touchNode(node)
-	for _, share := range node.shares.Values() {
-		c.staleJob(share.job) // its idle workers can be fed again
-	}
 	return nil
 }
 
 // reconcile compares what a node holds with what it should, and mends both. first is set for the
 // heartbeat that opens a stream, when no order is in flight.
 func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
-	node.load, node.availableMemory = beat.GetLoad(), beat.GetAvailableMemory()
+	c.observe(node, beat)
 	reply := c.mail(node).Orders // every heartbeat is answered, so that the agent can tell a dead stream
 	if first || beat.GetIntervalNs() != c.heartbeat() {
 		reply.Terms = &api.Terms{Protocol: api.Protocol, HeartbeatNs: c.heartbeat(), TimeoutNs: int64(c.config.NodeTimeout)}
@@ -75,19 +72,15 @@ func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 	// settled says whether the order with this number has either arrived or never will.
 	settled := func(number int64) bool { return first || number <= beat.GetApplied() }
 
-	strays := node.strays
-	if len(strays) > 0 {
-		node.strays = nil
-		c.staleNode(node)
-	}
 	reported := make(map[int64]bool, len(beat.GetHoldings()))
 	for _, holding := range beat.GetHoldings() {
 		reported[holding.GetShare()] = true
 		share, _ := node.shares.Get(holding.GetShare())
 		if share == nil && first {
+			c.dropStray(node, holding.GetShare())
 			share = c.adopt(node, holding)
 		}
-		_, stray := strays[holding.GetShare()]
+		_, stray := node.strays[holding.GetShare()]
 		switch {
 		case share != nil:
 			c.giveBack(share, func(b *Batch) bool { return b.ID > holding.GetLastBatch() && settled(b.ID) })
@@ -96,6 +89,7 @@ func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 			c.stopStray(node, holding)
 		}
 	}
+	c.dropStrays(node, reported)
 	for _, share := range node.shares.Values() {
 		if reported[share.ID] || !settled(share.ID) {
 			continue
@@ -129,11 +123,39 @@ func (c *Core) correct(share *Share, holding *api.Holding) {
 }
 
 func (c *Core) stopStray(node *Node, holding *api.Holding) {
-	if node.strays == nil {
-		node.strays = map[int64]sched.Resources{}
-	}
-	needs := resources(holding.GetNeeds())
-	node.strays[holding.GetShare()] = sched.Resources{MilliCPUs: min(max(needs.MilliCPUs, 0), spec.MaxMilliCPUs), Memory: min(max(needs.Memory, 0), spec.MaxSize)}
-	c.staleNode(node)
 	c.orderStop(node, holding.GetShare())
+	if node.strays[holding.GetShare()] != nil {
+		return
+	}
+	if node.strays == nil {
+		node.strays = map[int64]*sched.Share{}
+	}
+	within := func(n, most int64) int64 { return min(max(n, 0), most) }
+	needs := holding.GetNeeds()
+	stray := &sched.Share{ID: holding.GetShare(), Node: &node.entry, Slice: sched.Slice{GPUs: holding.GetGpus(), Ports: holding.GetPorts(), Needs: sched.Resources{
+		MilliCPUs: within(needs.GetMilliCpus(), spec.MaxMilliCPUs), Memory: within(needs.GetMemory(), spec.MaxSize),
+		MilliGPUs: within(needs.GetMilliGpus(), spec.MaxGPUs*1000), Disk: within(needs.GetDisk(), spec.MaxSize),
+	}}}
+	if spec.ValidateNamed(needs.GetNamed()) == nil {
+		stray.Needs.Named = needs.GetNamed()
+	}
+	node.strays[stray.ID] = stray
+	c.view.Hold(stray)
+}
+
+func (c *Core) dropStray(node *Node, id int64) {
+	if stray := node.strays[id]; stray != nil {
+		delete(node.strays, id)
+		c.view.Release(stray)
+		c.pending.replan = true
+	}
+}
+
+// dropStrays forgets all but those that are still there.
+func (c *Core) dropStrays(node *Node, there map[int64]bool) {
+	for _, id := range slices.Sorted(maps.Keys(node.strays)) {
+		if !there[id] {
+			c.dropStray(node, id)
+		}
+	}
 }

@@ -2,6 +2,9 @@ package core
 
 import (
 	"math"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/sched"
@@ -11,16 +14,21 @@ import (
 // at most about a tenth of its time.
 const setupsPerTurn = 10
 
+// maxGrants bounds those of one commit, so that filling a large cluster keeps nobody waiting for long.
+const maxGrants = 8192
+
 // schedule streams tasks into the shares that jobs keep, and has the policy decide on everything else.
-// A share changes hands only when it has run dry, so that nothing is lost.
+// A share changes hands when it has run dry, so that nothing is lost, and is evicted only if that takes too long.
 func (c *Core) schedule() {
-	if len(c.pending.staleJobs)+len(c.pending.staleNodes) == 0 {
-		return
+	if len(c.pending.staleJobs) > 0 || c.pending.replan || c.unplanned {
+		c.rouseIdle()
+		c.refreshView()
+		c.plan(c.refill())
+		if c.tendIdle() {
+			c.plan(nil)
+		}
 	}
-	c.rouseIdle()
-	c.refreshView()
-	c.plan(c.refill())
-	if c.tendIdle() {
+	if !c.unplanned && c.review() {
 		c.plan(nil)
 	}
 }
@@ -56,21 +64,25 @@ func (c *Core) refill() (dry []*Share) {
 // it was, which saves its set-up.
 func (c *Core) plan(dry []*Share) {
 	c.refreshView()
-	reusable := map[sched.Grant][]*Share{}
+	var reusable []*sched.Share
+	var byEntry map[*sched.Share]*Share
 	for _, share := range dry {
-		if key := (sched.Grant{Job: share.JobID, Node: share.Node}); share.Revision == share.job.Revision {
-			reusable[key] = append(reusable[key], share)
+		if share.job.claim.Wants > 0 && share.Revision == share.job.Revision && !share.job.Spec.GetGang() {
+			if reusable = append(reusable, share.entry); byEntry == nil {
+				byEntry = map[*sched.Share]*Share{}
+			}
+			byEntry[share.entry] = share
 		}
 	}
-	var fresh []sched.Grant
-	for _, grant := range sched.Plan(c.view, c.now) {
-		if shares := reusable[grant]; len(shares) > 0 {
-			reusable[grant] = shares[1:]
-			c.grant(shares[0])
-		} else {
-			fresh = append(fresh, grant)
+	var grants []*sched.Share
+	grants, c.unplanned = c.view.Plan(reusable, maxGrants)
+	grants = slices.DeleteFunc(grants, func(entry *sched.Share) bool {
+		share := byEntry[entry]
+		if share != nil {
+			c.grant(share)
 		}
-	}
+		return share != nil
+	})
 	// Releases go before opens, so that the node can reuse their runners.
 	for _, share := range dry {
 		if share.job.workers != nil {
@@ -81,14 +93,36 @@ func (c *Core) plan(dry []*Share) {
 			c.orderRelease(share)
 		}
 	}
-	for _, grant := range fresh {
-		job := c.jobs[grant.Job]
-		share := &Share{ID: c.nextNumber(), JobID: job.ID, Node: grant.Node, Needs: job.shape.Needs, Revision: job.Revision}
-		node, _ := c.nodes.Get(grant.Node)
-		c.order(node, job, &api.Order{Share: share.ID, Kind: &api.Order_Open{Open: &api.Open{Job: job.ID, Spec: job.Spec}}})
-		c.grant(share)
+	for len(grants) > 0 {
+		job, together := c.jobs[grants[0].Job.ID], 1
+		if job.Spec.GetGang() {
+			together = int(job.Total)
+		}
+		c.open(job, grants[:together])
+		grants = grants[together:]
 	}
 	c.refreshView()
+}
+
+// open starts new shares of a job: one, or all of a gang.
+func (c *Core) open(job *Job, entries []*sched.Share) {
+	shares, opens := make([]*Share, 0, 1), make([]*api.Open, 0, 1)
+	for _, entry := range entries {
+		share := &Share{ID: c.nextNumber(), JobID: job.ID, Node: entry.Node.Name, Slice: entry.Slice, Revision: job.Revision, entry: entry}
+		share.node, _ = c.nodes.Get(share.Node)
+		open := &api.Open{Job: job.ID, Spec: job.Spec, Account: job.user.account, Gpus: share.GPUs, Ports: share.Ports}
+		if share.Whole {
+			open.Spec = proto.CloneOf(job.Spec)
+			open.Spec.Needs = wire(share.Needs)
+		}
+		c.order(share.node, job, &api.Order{Share: share.ID, Kind: &api.Order_Open{Open: open}})
+		c.grant(share)
+		shares, opens = append(shares, share), append(opens, open)
+	}
+	if job.Spec.GetGang() {
+		job.GangAttempt = shares[0].Batches[0].Attempts + 1
+		introduce(shares, opens)
+	}
 }
 
 func (c *Core) orderRelease(share *Share) {
@@ -98,9 +132,8 @@ func (c *Core) orderRelease(share *Share) {
 
 // current says whether a share is still of use to its job as that now is.
 func (c *Core) current(share *Share) bool {
-	job, node := share.job, share.node
-	return node.shown != nil && share.Revision == job.Revision && !job.shape.Refuse(node.shown).Lasting() &&
-		int64(job.shares.Len()) <= job.maxShares()
+	job := share.job
+	return share.Revision == job.Revision && job.hindered() == nil && int64(job.shares.Len()) <= job.maxShares() && c.view.Usable(share.entry)
 }
 
 // maxShares is what --max-running allows.
@@ -117,12 +150,9 @@ func (j *Job) maxShares() int64 {
 
 // keeps says whether a share may be given more tasks without asking the policy for it again.
 func (c *Core) keeps(share *Share) bool {
-	job, node := share.job, share.node
-	if !c.current(share) {
-		return false
-	}
 	turnOver := c.now-share.turnStart >= sched.Turn+setupsPerTurn*share.pace.setupTime
-	return job.ready() > 0 && !sched.Contested(c.view, c.claim(job), node.shown, turnOver)
+	// A worker that has initialised does some work before it gives way, or workers could take turns at doing none.
+	return share.job.ready() > 0 && !share.job.Spec.GetGang() && c.current(share) && (!share.fed || c.view.Keeps(share.entry, turnOver))
 }
 
 // grant starts a share's turn with one task. Other grants of the same plan need the rest.
@@ -130,7 +160,6 @@ func (c *Core) grant(share *Share) {
 	share.Gone = false
 	c.link(share)
 	job := share.job
-	job.turn = c.now
 	if job.StartedAt == 0 {
 		job.StartedAt = c.now
 	}
@@ -182,54 +211,54 @@ func (c *Core) handOut(share *Share, size int64, insist bool) bool {
 		share.progress, w.progress = c.now, c.now
 	}
 	batch := Batch{ID: c.nextNumber(), Span: span}
-	share.Batches = append(share.Batches, batch)
+	share.Batches, share.fed = append(share.Batches, batch), true
 	c.touchShare(share)
 	order := &api.Batch{Tasks: batch.slice(), Attempt: span.Attempts + 1}
 	c.order(share.node, share.job, &api.Order{Share: share.ID, Kind: &api.Order_Batch{Batch: order}})
 	return true
 }
 
-// claim is the job as the policy sees it.
-func (c *Core) claim(job *Job) *sched.Job {
-	claim := &sched.Job{
-		ID: job.ID, Shape: job.shape, Priority: job.Spec.GetPriority(),
-		Shares: int64(job.shares.Len()), Wants: job.ready(), Turn: job.turn,
+// want is what a job asks of the scheduler.
+func (c *Core) want(job *Job) sched.Want {
+	want, shares := sched.Want{Wants: job.ready(), Priority: job.Spec.GetPriority()}, int64(job.shares.Len())
+	switch {
+	case job.hindered() != nil || job.Spec.GetGang() && (shares > 0 || want.Wants < job.Total):
+		want.Wants = 0
+	case job.workers != nil:
+		want.Wants = c.workersWanted(job)
 	}
-	if job.workers != nil {
-		claim.Wants = c.workersWanted(job)
-	}
-	claim.Wants = min(claim.Wants, job.maxShares()-claim.Shares)
+	want.Wants = max(min(want.Wants, job.maxShares()-shares), 0)
 	if _, next, ok := job.waiting().due.Min(); ok {
-		claim.Avoid = next.Avoid
+		want.Avoid = next.Avoid
 	}
-	return claim
+	return want
 }
 
 func (c *Core) refreshView() {
 	for _, job := range c.pending.staleJobs {
+		if job.Spec.GetGang() {
+			c.tendGang(job)
+		}
 		job.stale = false
 		c.showJob(job)
 	}
-	for _, node := range c.pending.staleNodes {
-		node.stale = false
-		var shown *sched.Node
-		if node.State == api.NodeState_NODE_STATE_UP && !node.leaving {
-			shown = node.offer()
-		}
-		c.view.ReplaceNode(node.shown, shown)
-		node.shown = shown
+	c.pending.staleJobs, c.pending.replan = c.pending.staleJobs[:0], true
+}
+
+// showStale lets a question be answered before the events that came with it are settled.
+func (c *Core) showStale() {
+	for _, job := range c.pending.staleJobs {
+		c.showJob(job)
 	}
-	c.pending.staleJobs, c.pending.staleNodes = c.pending.staleJobs[:0], c.pending.staleNodes[:0]
 }
 
 func (c *Core) showJob(job *Job) {
-	claim := c.claim(job)
-	if job.workers != nil && job.workers.ready > 0 && claim.Wants <= 0 && job.ready() > 0 && claim.Shares < job.maxShares() {
-		c.review(job, c.now+max((c.now-job.workers.progress)/2, job.workers.initTime/16, minReview))
+	if job.claim.Shape == nil {
+		return // it has ended
 	}
-	if claim.Wants <= 0 {
-		claim = nil
+	want := c.want(job)
+	if job.workers != nil && job.workers.ready > 0 && want.Wants == 0 && job.ready() > 0 && int64(job.shares.Len()) < job.maxShares() && job.hindered() == nil {
+		c.revisit(job, c.now+max((c.now-job.workers.progress)/2, job.workers.initTime/16, minRevisit))
 	}
-	c.view.ReplaceJob(job.shown, claim)
-	job.shown = claim
+	c.view.SetWant(&job.claim, want)
 }

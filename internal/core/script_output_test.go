@@ -12,6 +12,11 @@ import (
 )
 
 func (s *script) printAttempt(attempt core.Attempt) {
+	if attempt.GetOutcome() == api.Outcome_OUTCOME_EVICTED {
+		s.evictions++
+	} else if s.quiet {
+		return
+	}
 	how := fmt.Sprint("exit ", attempt.GetExitCode())
 	if attempt.GetError() != "" {
 		how = attempt.GetError()
@@ -39,7 +44,7 @@ func (s *script) printMail(mail core.Mail) {
 	if opens > 4 || len(mail.Jobs) > 6 {
 		parts = append(parts[:len(parts)-len(mail.Jobs)], fmt.Sprintf("open %d shares, in %d orders", opens, len(mail.Jobs)))
 	}
-	if len(parts) > 0 {
+	if len(parts) > 0 && !s.quiet {
 		fmt.Fprintf(s.out, "to %s: %s\n", mail.Node, strings.Join(parts, "; "))
 	}
 }
@@ -54,7 +59,12 @@ func describeOrder(order *api.Order, job int64) string {
 	}
 	switch kind := order.GetKind().(type) {
 	case *api.Order_Open:
-		return "open " + share
+		for i, granted := range [][]int32{kind.Open.GetGpus(), kind.Open.GetPorts()} {
+			if len(granted) > 0 {
+				share += fmt.Sprint([]string{" on GPUs ", " with ports "}[i], granted)
+			}
+		}
+		return strings.Join(append([]string{"open", share}, kind.Open.GetVariables()...), " ")
 	case *api.Order_Batch:
 		text := fmt.Sprintf("run %d.%s in %s", job, indexes(kind.Batch.GetTasks()), share)
 		if attempt := kind.Batch.GetAttempt(); attempt > 1 {
@@ -88,7 +98,7 @@ func (s *script) printJobs() {
 		if job.EndedAt != 0 {
 			line += "; ended"
 		}
-		if s.shown[id] != line {
+		if s.shown[id] != line && !s.quiet {
 			s.shown[id] = line
 			fmt.Fprintln(s.out, line)
 		}

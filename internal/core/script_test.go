@@ -15,18 +15,25 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/policy"
 	"github.com/skep/skep/internal/sim"
 	"github.com/skep/skep/internal/spec"
+	"github.com/skep/skep/internal/store"
 )
 
 // TestScripts runs testdata against the core. After each command the core settles, its invariants are
 // checked, and its orders, attempts and job counts are printed. Tasks are named JOB.INDEX.
 //
-//	node NAME cpus=N [mem=SIZE] [label=K=V] [platform=OS/ARCH]  a node joins
-//	submit, set job=J, retry job=J            the input is flags; submit also has takes=D, for each task, and after=D
+//	node NAME cpus=N [count=N] [mem=SIZE] ... nodes join; see join and settings for the rest, and set-node for the latter
+//	submit, set job=J, retry job=J            the input is flags; submit also has takes=D, for each task, after=D, user=U and count=N
+//	users NAME..., apply, delete KIND NAME    the input is limits, or declarations
+//	holds by=user|job|node|place|LABEL, share shares held; entitlements
+//	restart                                   the server does; a script that uses it must also begin with it
+//	quiet                                     from here on only evictions, and what is asked for, are printed
 //	cancel job=J [task=I], rm job=J, why job=J
 //	start NODE task=J.I                       the task starts, and is announced
 //	finish NODE task=J.I [exit=N] [outcome=O] [took=D]
+//	launch NODE                               its workers' processes start
 //	ready NODE [calls=N] [took=D], unready NODE  its initialising workers become ready, or die
 //	crash NODE task=J.I [together]            the worker dies in that call, or in that and the next
 //	append job=J count=N [first=N] [seal]     for a job that was submitted with the argument open
@@ -34,22 +41,35 @@ import (
 //	cut NODE, mend NODE                       messages either way are dropped, until it says hello again
 //	hold NODE, release NODE                   orders are delayed
 //	forget NODE                               the node loses its shares without a word
-//	heartbeat NODE [interval=D]
+//	heartbeat NODE [interval=D] [short] [outsider=GPU] [listening=PORT]
 //	forge NODE as=OTHER                       it sends another node's results as its own
 //	wait for=D                                time passes, and nodes that are not cut off are heard
-//	run for=D                                 the same, and tasks run; only totals are printed
+//	run for=D [step=D]                        the same, and tasks run; only totals are printed
 func TestScripts(t *testing.T) {
+	time.Local = time.UTC
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		s := &script{
-			t: t, now: time.Now().UnixNano(), nodes: map[string]*node{}, jobs: map[int64]*core.Job{},
+			t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano(), nodes: map[string]*node{}, jobs: map[int64]*core.Job{},
 			takes: map[int64]time.Duration{}, shown: map[int64]string{}, ended: map[[2]int64]core.Attempt{},
 		}
-		s.core = core.New(core.Config{NodeTimeout: 30 * time.Second}, core.Snapshot{}, s.now)
+		s.core = core.New(config, core.Snapshot{Policy: policy.New(nil, []*api.User{owner})}, s.now)
 		datadriven.RunTest(t, path, s.run)
 	})
 }
 
+var (
+	config = core.Config{NodeTimeout: 30 * time.Second}
+	owner  = &api.User{Name: "owner", Admin: true, Unix: "owner"}
+)
+
 type script struct {
+	// store is nil unless the script restarts. admin is for its next commit.
+	store     *store.Store
+	admin     store.Admin
+	epoch     int64
+	quiet     bool
+	evictions int
+
 	t     *testing.T
 	core  *core.Core
 	now   int64
@@ -71,24 +91,38 @@ type node struct {
 func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	var out strings.Builder
 	s.t, s.out = t, &out
-	args := map[string]string{}
+	args, words := map[string]string{}, []string{}
 	for _, arg := range d.CmdArgs {
+		words = append(words, arg.Key)
 		args[arg.Key] = strings.Join(arg.Vals, ",")
 	}
 	var err error
 	switch d.Cmd {
 	case "submit":
-		err = s.submit(d.Input, args)
+		for range s.number(cmp.Or(args["count"], "1")) {
+			err = s.submit(d.Input, args)
+		}
+	case "users", "apply", "delete", "set-node":
+		err = s.administer(d.Cmd, d.Input, words, args)
+	case "node":
+		for i := range s.number(cmp.Or(args["count"], "1")) {
+			s.join(words[0]+map[bool]string{true: fmt.Sprint(i + 1)}[args["count"] != ""], args)
+		}
+	case "holds":
+		s.printHoldings(args["by"])
+	case "share":
+		s.printEntitlements()
+	case "restart":
+		s.restart()
+	case "quiet":
+		s.quiet = true
 	case "set", "retry", "cancel", "rm", "why", "append":
 		err = s.control(d.Cmd, d.Input, args)
 	case "wait", "run":
-		s.pass(s.duration(args["for"]), d.Cmd == "run")
+		s.pass(s.duration(args["for"]), s.duration(cmp.Or(args["step"], "10ms")), d.Cmd == "run")
 	default:
-		name := d.CmdArgs[0].Key
-		if s.nodes[name] == nil {
-			s.nodes[name] = &node{Node: sim.Node{Name: name}}
-		}
-		s.act(d.Cmd, s.nodes[name], args)
+		s.nodes[words[0]] = cmp.Or(s.nodes[words[0]], &node{Node: sim.Node{Name: words[0]}})
+		s.act(d.Cmd, s.nodes[words[0]], args)
 	}
 	if err != nil {
 		fmt.Fprintln(&out, "refused:", err)
@@ -126,17 +160,22 @@ func (s *script) draft(input string) *spec.Draft {
 
 func (s *script) submit(input string, args map[string]string) error {
 	draft := s.draft(input)
-	draft.SetCommand([]string{"true"})
+	if !draft.Spec().GetHold() {
+		draft.SetCommand([]string{"true"})
+	}
 	_, draft.Spec().Open = args["open"]
 	draft.Spec().Platform = args["platform"]
 	request, command, err := draft.Request(nil)
 	s.must(err)
-	job := &core.Job{Spec: request.GetSpec(), Total: command.Total}
+	job := &core.Job{User: cmp.Or(args["user"], owner.GetName()), Spec: request.GetSpec(), Total: command.Total}
 	if after := args["after"]; after != "" {
 		job.Spec.StartAt = s.now + int64(s.duration(after))
 	}
-	if err := s.core.Submit(job); err != nil {
+	notice, err := s.core.Submit(job, 0)
+	if err != nil {
 		return err
+	} else if notice != "" {
+		fmt.Fprintln(s.out, "notice:", notice)
 	}
 	s.jobs[job.ID], s.takes[job.ID] = job, s.duration(args["takes"])
 	return nil
@@ -157,10 +196,10 @@ func (s *script) control(command, input string, args map[string]string) error {
 		return s.core.Retry(job, retry)
 	case command == "append":
 		_, seal := args["seal"]
-		_, err := s.core.Append(job, s.number(cmp.Or(args["first"], fmt.Sprint(job.Total))), s.number(args["count"]), 1, seal)
+		_, err := s.core.Append(job, s.number(cmp.Or(args["first"], fmt.Sprint(job.Total))), s.number(args["count"]), 1, 1, seal)
 		return err
 	case command == "why":
-		fmt.Fprintln(s.out, strings.Join(s.core.Why(job), "\n"))
+		fmt.Fprintln(s.out, strings.Join(s.core.Why(job, func(other *core.Job) bool { return other.User == job.User }).GetReasons(), "\n"))
 	case command == "rm":
 		s.core.Remove(job)
 	case args["task"] != "":
@@ -173,8 +212,6 @@ func (s *script) control(command, input string, args map[string]string) error {
 
 func (s *script) act(command string, n *node, args map[string]string) {
 	switch command {
-	case "node":
-		s.join(n, args)
 	case "start":
 		n.Announce(s.running(n, args["task"]))
 	case "finish":
@@ -185,6 +222,10 @@ func (s *script) act(command string, n *node, args map[string]string) {
 	case "return", "comply", "kill-runners":
 		for _, share := range n.Shares {
 			map[string]func(*sim.Share){"return": n.Return, "kill-runners": n.End, "comply": func(share *sim.Share) { n.Comply(share, s.now) }}[command](share)
+		}
+	case "launch":
+		for _, share := range n.Shares {
+			n.Launch(share)
 		}
 	case "ready", "unready":
 		for _, share := range n.Shares {
@@ -215,6 +256,14 @@ func (s *script) act(command string, n *node, args map[string]string) {
 		n.Shares = nil
 	case "heartbeat":
 		n.Interval = cmp.Or(int64(s.duration(args["interval"])), n.Interval)
+		_, n.Condition.ShortOfMemory = args["short"]
+		n.Condition.Gpus, n.Condition.BusyPorts = nil, nil
+		if gpu := args["outsider"]; gpu != "" {
+			n.Condition.Gpus = []*api.GPUUse{{Index: int32(s.number(gpu)), Outsider: "somebody"}}
+		}
+		if port := args["listening"]; port != "" {
+			n.Condition.BusyPorts = []int32{int32(s.number(port))}
+		}
 		s.report(n, n.Heartbeat())
 	case "forge":
 		report := s.nodes[args["as"]].Report(s.now)
@@ -225,7 +274,9 @@ func (s *script) act(command string, n *node, args map[string]string) {
 	}
 }
 
-func (s *script) join(n *node, args map[string]string) {
+func (s *script) join(name string, args map[string]string) {
+	n := &node{Node: sim.Node{Name: name}}
+	s.nodes[name] = n
 	memory, err := spec.ParseSize(cmp.Or(args["mem"], "16G"))
 	s.must(err)
 	n.Machine = &api.Machine{Capacity: &api.Resources{MilliCpus: 1000 * s.number(args["cpus"]), Memory: memory}}
@@ -233,8 +284,18 @@ func (s *script) join(n *node, args map[string]string) {
 	if label := args["label"]; label != "" {
 		s.must(spec.AddLabel(&n.Machine.Labels, label))
 	}
-	_, err = s.core.AddNode(n.Name, false)
+	n.Machine.Address, n.Machine.Account, n.Machine.Root = name+".lan", args["account"], args["account"] == ""
+	for i := range s.number(args["gpus"]) {
+		n.Machine.Gpus = append(n.Machine.Gpus, &api.GPU{Index: int32(i), Model: cmp.Or(args["model"], "A100"), Memory: 40 << 30})
+	}
+	s.must(spec.UnlessEmpty(&n.Machine.Capacity.Named, args["resource"], spec.AddResource))
+	if ports := args["ports"]; ports != "" {
+		n.Machine.Ports, err = spec.ParsePorts(ports)
+		s.must(err)
+	}
+	n.Machine.Capacity.Disk, err = spec.ParseSize(cmp.Or(args["disk"], "100G"))
 	s.must(err)
+	s.core.AddNode(name, s.settings(args))
 	s.report(n, n.Hello())
 }
 
@@ -269,6 +330,10 @@ func (s *script) settle() {
 	for busy := true; busy; {
 		changes := s.core.Settle()
 		s.must(s.core.Check())
+		if s.store != nil {
+			s.must(s.store.Commit(&store.Commit{Changes: changes, Admin: s.admin}))
+			s.admin = store.Admin{}
+		}
 		for _, attempt := range changes.Attempts {
 			s.ended[[2]int64{attempt.Job, attempt.Position}] = attempt
 			s.printAttempt(attempt)
@@ -283,7 +348,7 @@ func (s *script) settle() {
 				n.Obey(mail.Orders)
 			}
 		}
-		busy = false
+		busy = s.core.NextWake() == s.now
 		for _, n := range s.eachNode() {
 			if !n.cut && s.report(n, n.Report(s.now)) {
 				busy = true
@@ -293,8 +358,7 @@ func (s *script) settle() {
 }
 
 // pass lets time go by, in steps much shorter than any task.
-func (s *script) pass(duration time.Duration, work bool) {
-	const step = 10 * time.Millisecond
+func (s *script) pass(duration, step time.Duration, work bool) {
 	out := s.out
 	if work {
 		s.out = io.Discard
@@ -303,10 +367,7 @@ func (s *script) pass(duration time.Duration, work bool) {
 		for _, n := range s.eachNode() {
 			for _, share := range n.Shares {
 				if work {
-					n.Start(share, s.now)
-				}
-				if work && share.Current != nil && s.now+int64(step)-share.StartedAt >= int64(s.takes[share.GetJob()]) {
-					n.Finish(share, api.Outcome_OUTCOME_EXITED, 0, s.now+int64(step))
+					s.work(n, share, int64(step))
 				}
 			}
 		}
@@ -320,4 +381,16 @@ func (s *script) pass(duration time.Duration, work bool) {
 		s.settle()
 	}
 	s.out = out
+}
+
+func (s *script) work(n *node, share *sim.Share, step int64) {
+	n.Comply(share, s.now)
+	if n.Start(share, s.now); share.Current == nil {
+		return
+	}
+	if s.now+step-share.StartedAt >= int64(s.takes[share.GetJob()]) {
+		n.Finish(share, api.Outcome_OUTCOME_EXITED, 0, s.now+step)
+	} else {
+		n.Announce(share)
+	}
 }

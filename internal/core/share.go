@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/skep/skep/api"
@@ -13,7 +12,7 @@ type Share struct {
 	ID    int64
 	JobID int64
 	Node  string
-	Needs sched.Resources
+	sched.Slice
 	// Revision is that of the spec with which it was opened. Once that is outdated it gets no more tasks.
 	Revision int64
 	// Calls is how many its worker takes at a time, or 0 while it has none that is ready. InitTime is how
@@ -24,20 +23,24 @@ type Share struct {
 	Batches []Batch
 	// A Stopping share keeps its resources until its node confirms that its processes are gone.
 	Stopping bool
+	// Evicted is why, if its tasks are to wait again rather than be cancelled.
+	Evicted string
 	// Gone is set on a share that no longer exists.
 	Gone bool
 	// Memory is what the running task uses, as last reported.
 	Memory int64
 
-	job  *Job
-	node *Node
+	job   *Job
+	node  *Node
+	entry *sched.Share
 	// held, busy and ready are what the share adds to its job's counts.
 	held, busy, ready int64
 	pace              pace
 	// turnStart is when the share was last granted, and progress when it last moved on to another task.
 	turnStart, progress int64
 
-	touched, hungry bool
+	// fed is set once it has had a task.
+	fed, touched, hungry bool
 }
 
 // Batch is tasks that were handed to a share together. When something happens to only some of them it
@@ -106,23 +109,42 @@ func (s *Share) remove(i int) Batch {
 	return batch
 }
 
-// link enters a share in the ledger.
-func (c *Core) link(share *Share) {
-	share.job = c.jobs[share.JobID]
-	share.node, _ = c.nodes.Get(share.Node)
-	share.turnStart, share.progress = c.now, c.now
-	if len(share.Batches) > 0 {
-		// It was loaded or adopted, and its task is no newcomer. The start that is stored trails the
-		// hand-out, which is what counts, by a moment.
-		share.progress = cmp.Or(share.Batches[0].StartedAt, c.now) - sched.Turn
+// showWork tells the scheduler what evicting the share would cost.
+func (s *Share) showWork() {
+	work := &s.entry.Work
+	work.Since, work.Running, work.Sunk = s.progress, s.busy, s.pace.setupTime
+	if len(s.Batches) > 0 && s.Batches[0].StartedAt != 0 {
+		work.Since = s.Batches[0].StartedAt
 	}
+	if s.job.workers != nil && s.Calls == 0 {
+		work.Running, work.Sunk = 1, 0 // its initialisation
+	}
+}
+
+// restore enters a share that was loaded or adopted.
+func (c *Core) restore(share *Share) {
+	share.node, _ = c.nodes.Get(share.Node)
+	share.entry = &sched.Share{Job: &c.jobs[share.JobID].claim, Node: &share.node.entry, Slice: share.Slice, Work: sched.Work{Begun: true}}
+	share.fed = len(share.Batches) > 0
+	c.view.Hold(share.entry)
+	if share.Stopping {
+		c.view.Leave(share.entry, false)
+	}
+	c.link(share)
+	share.recount()
+	share.showWork()
+}
+
+// link enters a share that the scheduler already holds.
+func (c *Core) link(share *Share) {
+	share.job, share.entry.ID = c.jobs[share.JobID], share.ID
+	share.turnStart, share.progress = c.now, c.now
 	if share.job.workers != nil {
 		c.linkWorker(share)
 	}
 	c.shares[share.ID] = share
 	share.job.shares.Set(share.ID, share)
 	share.node.shares.Set(share.ID, share)
-	share.node.granted = share.node.granted.Plus(share.Needs)
 }
 
 // unlink takes a share, which must hold no tasks, out of the ledger.
@@ -131,19 +153,19 @@ func (c *Core) unlink(share *Share) {
 	c.idle.Delete(share.ID)
 	share.job.shares.Delete(share.ID)
 	share.node.shares.Delete(share.ID)
-	share.node.granted = share.node.granted.Minus(share.Needs)
-	share.job.turn = c.now
+	c.view.Release(share.entry)
 	share.Gone = true
 	c.touchShare(share)
 }
 
 // stopShare cancels a share's tasks and has its node end it.
 func (c *Core) stopShare(share *Share) {
-	if share.Stopping || len(share.Batches) == 0 && share.job.workers == nil {
+	if share.Stopping && share.Evicted == "" || len(share.Batches) == 0 && share.job.workers == nil {
 		return // a share with no process is released by the next Settle
 	}
 	c.idle.Delete(share.ID)
-	share.Stopping = true
+	c.view.Leave(share.entry, false)
+	share.Stopping, share.Evicted = true, ""
 	for i := range share.Batches {
 		share.Batches[i].Cancelled = true
 	}

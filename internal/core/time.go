@@ -15,8 +15,8 @@ type timer struct {
 
 const (
 	startTimer = -1 - iota
-	// reviewTimer is for what changes with time alone: the linger of idle workers, and whether another would pay.
-	reviewTimer
+	// revisitTimer is for what changes with time alone: the linger of idle workers, and whether another would pay.
+	revisitTimer
 	abandonTimer
 )
 
@@ -25,15 +25,25 @@ const heartbeatsPerTimeout = 15
 
 func (c *Core) heartbeat() int64 { return int64(c.config.NodeTimeout) / heartbeatsPerTimeout }
 
+// saveUsageEvery is how much past usage a crash can lose.
+const saveUsageEvery = int64(time.Minute)
+
 // Advance tells the core the time, and does what has fallen due.
 func (c *Core) Advance(now int64) {
 	c.now = now
+	c.view.Advance(now)
+	if date := c.derived.nextDate; date != 0 && date <= now {
+		c.SetPolicy(c.policy)
+	}
+	if now-c.savedAt >= saveUsageEvery || now < c.savedAt {
+		c.savedAt, c.pending.Meters = now, append(c.pending.Meters, c.view.Unsaved()...)
+	}
 	for due, ok := c.timers.Min(); ok && due.at <= now; due, ok = c.timers.Min() {
 		c.timers.PopMin()
 		switch job := c.jobs[due.job]; {
 		case job == nil:
-		case due.first == reviewTimer:
-			job.workers.reviewAt = 0
+		case due.first == revisitTimer:
+			job.workers.revisitAt = 0
 			c.staleJob(job)
 		case due.first == abandonTimer:
 			c.watchOpen(job)
@@ -51,10 +61,17 @@ func (c *Core) Advance(now int64) {
 
 // NextWake is the latest time by which Advance should be called again.
 func (c *Core) NextWake() int64 {
-	if due, ok := c.timers.Min(); ok {
-		return min(due.at, c.nextSweep)
+	if c.unplanned {
+		return c.now
 	}
-	return c.nextSweep
+	due, _ := c.timers.Min()
+	wake := c.nextSweep
+	for _, at := range [...]int64{due.at, c.view.NextReview(), c.derived.nextDate} {
+		if at != 0 {
+			wake = min(wake, at)
+		}
+	}
+	return wake
 }
 
 // backOff is the pause after a task's nth failure.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
 )
 
 // A node is unfit for a job if it lacks the job's folder or program, or its set-up line or worker keeps
@@ -14,7 +15,7 @@ import (
 func (c *Core) passOver(job *Job, name string) bool {
 	if !slices.Contains(job.unfit, name) {
 		job.unfit = append(slices.Clip(job.unfit), name)
-		job.reshape()
+		c.reshape(job)
 		c.choosy.Insert(job.ID)
 	}
 	return c.hasFitNode(job)
@@ -22,7 +23,7 @@ func (c *Core) passOver(job *Job, name string) bool {
 
 func (c *Core) hasFitNode(job *Job) (found bool) {
 	c.nodes.Scan(func(_ string, node *Node) bool {
-		found = node.present() && !job.shape.Refuse(node.empty()).Lasting()
+		found = node.present() && job.claim.Shape.RefuseEver(&node.entry) == sched.Accepted
 		return !found
 	})
 	return found
@@ -58,6 +59,7 @@ func (c *Core) reconsider(due func(*Job) bool) {
 	for _, id := range c.choosy.Keys() {
 		if job := c.jobs[id]; due(job) {
 			c.forgetUnfit(job)
+			c.reshape(job)
 			c.touchJob(job)
 		}
 	}
@@ -67,8 +69,8 @@ func (c *Core) reconsider(due func(*Job) bool) {
 // others again, so that it runs or fails rather than waits forever.
 func (c *Core) noteAbsence() { c.reconsider(func(job *Job) bool { return !c.hasFitNode(job) }) }
 
+// forgetUnfit must be followed by reshape.
 func (c *Core) forgetUnfit(job *Job) {
 	job.unfit, job.setupFailures = nil, nil
-	job.reshape()
 	c.choosy.Delete(job.ID)
 }

@@ -47,13 +47,13 @@ type Waiting struct {
 
 // Origin is where tasks were when their node was lost.
 type Origin struct {
-	Node     string          `json:"node"`
-	Share    int64           `json:"share"`
-	Needs    sched.Resources `json:"needs"`
-	Calls    int32           `json:"calls,omitzero"`
-	InitTime int64           `json:"init_time,omitzero"`
-	Revision int64           `json:"revision"`
-	Batch    Batch           `json:"batch"`
+	Node     string      `json:"node"`
+	Share    int64       `json:"share"`
+	Slice    sched.Slice `json:"slice"`
+	Calls    int32       `json:"calls,omitzero"`
+	InitTime int64       `json:"init_time,omitzero"`
+	Revision int64       `json:"revision"`
+	Batch    Batch       `json:"batch"`
 }
 
 type originKey struct{ share, first int64 }

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,69 +14,28 @@ import (
 	"github.com/skep/skep/internal/spec"
 )
 
-// checkPossible refuses a job that no known node could run, even if it were empty and up. A cluster
-// with no nodes yet refuses nothing.
-func (c *Core) checkPossible(job *api.JobSpec) error {
-	shape := shapeOf(job, nil)
-	var refusals [sched.Refusals]int
-	var largest *sched.Node
-	c.nodes.Scan(func(_ string, node *Node) bool {
-		if node.Machine != nil {
-			empty := node.empty()
-			refusal := shape.Refuse(empty)
-			refusals[refusal]++
-			if (refusal == sched.TooFewCPUs || refusal == sched.TooLittleMemory) && (largest == nil || closer(shape.Needs, empty.Capacity, largest.Capacity)) {
-				largest = empty
-			}
-		}
-		return refusals[sched.Accepted] == 0
-	})
-	switch {
-	case refusals[sched.Accepted] > 0 || refusals == [sched.Refusals]int{}:
-		return nil
-	case largest != nil:
-		return refuse("no node could ever run a task that needs %s: the largest that it may use, %s, has %s",
-			amount(shape.Needs), largest.Name, amount(largest.Capacity))
-	case refusals[sched.OtherPlatform] > 0:
-		return refuse("the program was built for %s, and no node that the job may use is of that platform", job.GetPlatform())
-	case refusals[sched.LacksLabel] > 0:
-		return refuse("no node that the job may use has the labels %s; `skep node list` shows them", strings.Join(spec.Labels(job.GetRequire()), " and "))
-	}
-	return refuse("no node is named %s; `skep node list` shows them", strings.Join(job.GetNodes(), " or "))
+// explanation is the answer to `skep why`, as it is put together.
+type explanation struct {
+	*Core
+	*api.WhyResponse
+	job *Job
+	// visible says whether the asker may know of another job. Of the rest they learn only whose they are.
+	visible func(*Job) bool
 }
 
-// closer says whether a has a larger fraction than b of whatever it lacks most of needs.
-func closer(needs, a, b sched.Resources) bool {
-	fraction := func(has sched.Resources) float64 {
-		return min(float64(has.MilliCPUs)/float64(needs.MilliCPUs), float64(has.Memory)/float64(max(needs.Memory, 1)))
-	}
-	return fraction(a) > fraction(b)
+func (e *explanation) say(format string, args ...any) {
+	e.Reasons = append(e.Reasons, fmt.Sprintf(format, args...))
 }
 
-func amount(r sched.Resources) string {
-	text := spec.FormatCPUs(r.MilliCPUs) + " CPUs"
-	if r.MilliCPUs == 1000 {
-		text = "1 CPU"
-	}
-	if r.Memory > 0 {
-		text += " and " + spec.FormatSize(r.Memory) + " of memory"
-	}
-	return text
-}
-
-func describe(refusals [sched.Refusals]int) string {
-	var parts []string
-	for refusal, count := range refusals {
-		if count > 0 {
-			parts = append(parts, fmt.Sprintf("%s %s", spec.Count(int64(count), "node"), sched.Refusal(refusal)))
-		}
-	}
-	return strings.Join(parts, ", ")
+func (e *explanation) until(at int64) string {
+	return spec.FormatDuration(max(time.Duration(at-e.now).Round(time.Second), time.Second))
 }
 
 // Why says in plain words what a job is waiting for.
-func (c *Core) Why(job *Job) []string {
+func (c *Core) Why(job *Job, visible func(*Job) bool) *api.WhyResponse {
+	c.showStale()
 	job.tally()
+	e := &explanation{Core: c, WhyResponse: &api.WhyResponse{State: job.State()}, job: job, visible: visible}
 	if !job.State().Live() {
 		ending := "has " + job.State().Word()
 		if job.State() == api.State_STATE_CANCELLED {
@@ -84,105 +44,256 @@ func (c *Core) Why(job *Job) []string {
 			reason, _, _ := strings.Cut(job.Reason, "\n")
 			ending += ", because " + reason
 		}
-		return []string{"Nothing is waiting: the job " + ending + "."}
+		e.say("Nothing is waiting: the job %s.", ending)
+		return e.WhyResponse
 	}
-	var reasons []string
-	say := func(format string, args ...any) { reasons = append(reasons, fmt.Sprintf(format, args...)) }
-	until := func(at int64) time.Duration { return time.Duration(at - c.now).Round(time.Second) }
-
-	switch {
-	case job.Waiting+job.Running == 0:
-		say("It is open, and waiting for its client to add items.")
-	case job.Waiting == 0:
-		say("Nothing is waiting: %s running.", spec.Count(job.Running, "task"))
-	case job.early:
-		say("It starts in %s, as --at asks.", until(job.Spec.GetStartAt()))
-	case job.workers != nil && job.workers.ready == 0 && job.shares.Len() > 0:
-		say("Its worker is initialising. More are started once one is ready; `skep logs %d --stderr` shows what it prints.", job.ID)
-	case job.ready() > 0 && int64(job.shares.Len()) >= job.maxShares():
-		say("It is at its limit of --max-running %d.", job.Spec.GetMaxRunning())
-	case job.ready() > 0 && job.workers != nil && c.workersWanted(job) <= 0:
-		say("It has %s, of which %d ready. More start as those become ready, if the remaining items would pay for them.",
-			spec.Count(int64(job.shares.Len()), "worker"), job.workers.ready)
-	case job.ready() > 0:
-		reasons = c.whyNoRoom(job)
-	case job.delayedTasks == 0:
-		say("All its waiting tasks are queued in its shares, and about to start.")
-	}
+	e.waiting()
 	if job.delayedTasks > 0 {
 		soonest := slices.MinFunc(job.waiting().delayed.Values(), func(a, b Waiting) int { return cmp.Compare(a.NotBefore, b.NotBefore) })
-		say("Backing off before another attempt: %s, the first for %s more.", spec.Count(job.delayedTasks, "task"), until(soonest.NotBefore))
+		e.say("Backing off before another attempt: %s, the first for %s more.", spec.Count(job.delayedTasks, "task"), e.until(soonest.NotBefore))
 	}
-	for _, node := range c.nodes.Values() {
-		holds := slices.ContainsFunc(node.shares.Values(), func(s *Share) bool { return s.job == job })
-		if holds && node.missed > 1 {
-			left := time.Duration(int64(heartbeatsPerTimeout-node.missed+1) * c.heartbeat()).Round(time.Second)
-			say("Node %s holds some of its tasks and has missed heartbeats. It will be given up in about %s.", node.Name, left)
+	if job.Evictions > 0 {
+		e.say("It has had %s, the last because %s.", spec.Count(job.Evictions, "eviction"), job.EvictedFor)
+	}
+	said := map[*Node]bool{}
+	for _, share := range job.shares.Values() {
+		if node := share.node; node.missed > 1 && !said[node] {
+			said[node] = true
+			e.say("Node %s holds some of its tasks and has missed heartbeats. It will be given up in about %s.",
+				node.Name, e.until(c.now+int64(heartbeatsPerTimeout-node.missed+1)*c.heartbeat()))
 		}
 	}
-	return reasons
+	return e.WhyResponse
 }
 
-func (c *Core) whyNoRoom(job *Job) []string {
-	if c.nodes.Len() == 0 {
-		return []string{"The cluster has no nodes. Add this machine with `skep agent`, or another with `skep node invite`."}
+func (e *explanation) waiting() {
+	switch job := e.job; {
+	case job.Waiting+job.Running == 0:
+		e.say("It is open, and waiting for its client to add items.")
+	case job.Waiting == 0:
+		e.say("Nothing is waiting: %s running.", spec.Count(job.Running, "task"))
+	case job.early:
+		e.say("It starts in %s, as --at asks.", e.until(job.Spec.GetStartAt()))
+		e.ExpectedAt = job.Spec.GetStartAt()
+	case job.hindered() != nil:
+		e.say("It may start nothing: %v.", job.hindered())
+	case job.Spec.GetGang() && job.shares.Len() > 0:
+		e.say("Its gang starts again once all its tasks have ended.")
+	case job.workers != nil && job.workers.ready == 0 && job.shares.Len() > 0:
+		e.say("Its worker is initialising. More are started once one is ready; `skep logs %d --stderr` shows what it prints.", job.ID)
+	case job.ready() > 0 && int64(job.shares.Len()) >= job.maxShares():
+		e.say("It is at its limit of --max-running %d.", job.Spec.GetMaxRunning())
+	case job.ready() > 0 && job.workers != nil && e.workersWanted(job) <= 0:
+		e.say("It has %s, of which %d ready. More start as those become ready, if the remaining items would pay for them.",
+			spec.Count(int64(job.shares.Len()), "worker"), job.workers.ready)
+	case job.ready() > 0:
+		e.noRoom()
+	case job.delayedTasks == 0:
+		e.say("All its waiting tasks are queued in its shares, and about to start.")
 	}
-	if err := c.checkPossible(job.Spec); err != nil {
-		return []string{fmt.Sprintf("As things are, %v. `skep set %d` changes what it needs.", err, job.ID)}
+}
+
+func (e *explanation) noRoom() {
+	job := e.job
+	if e.nodes.Len() == 0 {
+		e.say("The cluster has no nodes. Add this machine with `skep agent`, or another with `skep node invite`.")
+		return
 	}
+	if _, err := e.checkPossible(job.User, job.Spec, job.Total); err != nil {
+		e.say("As things are, %v. `skep set %d` changes what it needs.", err, job.ID)
+		return
+	}
+	if !e.budget() {
+		e.nodesAndHolders()
+		e.outlook()
+	}
+	if job.busy > 0 {
+		e.say("It has %s running, and the next starts when there is room.", spec.Count(job.busy, "task"))
+	}
+	e.smallestChange()
+}
+
+// budget says which quota or limit is in the way, if one is.
+func (e *explanation) budget() bool {
+	budget, ask := e.job.claim.Limited()
+	if budget != nil {
+		what, limit, held := budget.Lacks(ask)
+		e.say("It is held back by %s: that is %s, of which %s in use, and its next start counts as %s.",
+			budget.Name, quantity(what, limit), strings.TrimSuffix(quantity(what, held), what), describe(ask))
+	}
+	return budget != nil
+}
+
+// few is how many of anything are named.
+const few = 5
+
+func (e *explanation) nodesAndHolders() {
+	job, shape := e.job, e.job.claim.Shape
 	var refusals [sched.Refusals]int
 	var absent []string
-	var holders []int64
-	for _, node := range c.nodes.Values() {
-		refusal := job.shape.Refuse(cmp.Or(node.shown, node.empty()))
-		switch {
-		case refusal == sched.NotNamed:
-			continue
-		case node.shown == nil && !refusal.Lasting():
+	var holders []*Job
+	counted := ""
+	for _, node := range e.nodes.Values() {
+		refusal := shape.Refuse(&node.entry)
+		if !node.entry.Up && !refusal.Lasting() {
 			absent = append(absent, fmt.Sprintf("%s is %s", node.Name, strings.Replace(node.State.Word(), "up", "leaving", 1)))
 			continue
 		}
-		refusals[refusal]++
+		if refusals[refusal]++; refusal.Lasting() {
+			continue
+		}
+		if charge := shape.Charge(&node.entry); counted == "" && !charge.Equal(shape.Needs) {
+			counted = fmt.Sprintf("With the overhead and quantum of pool %s, that counts as %s; %s has %s free.",
+				node.entry.Pool.Name, describe(charge), node.Name, describe(node.entry.Free(charge)))
+		}
 		for _, share := range node.shares.Values() {
-			if !refusal.Lasting() && share.job != job {
-				holders = append(holders, share.JobID)
+			if share.job != job {
+				holders = append(holders, share.job)
 			}
 		}
 	}
-	const few = 5
 	if len(absent) > few {
 		absent = []string{spec.Count(int64(len(absent)), "node") + " not up"}
 	}
-	nodes := strings.Trim(describe(refusals)+", "+strings.Join(absent, ", "), ", ")
-	reasons := []string{fmt.Sprintf("Waiting for %s for each task: %s.", amount(job.shape.Needs), nodes)}
-	if refusals[sched.Accepted] > 0 {
-		reasons = append(reasons, "That room is being kept for a larger job that is ahead of it.")
+	each := "for each task"
+	if shape.Gang {
+		each = fmt.Sprintf("for each of %d tasks at once", job.Total)
 	}
-	if job.busy > 0 {
-		reasons = append(reasons, fmt.Sprintf("It has %s running, and the next starts when there is room.", spec.Count(job.busy, "task")))
+	needs := describe(shape.Needs)
+	if shape.Whole {
+		needs = "a whole node"
 	}
-	if slices.Sort(holders); len(holders) > 0 {
-		holders = slices.Compact(holders)
-		reasons = append(reasons, fmt.Sprintf("Other work on the nodes that it could use: %s.", jobList(holders[:min(few, len(holders))], len(holders))))
+	e.say("Waiting for %s %s: %s.", needs, each, strings.Trim(tally(refusals)+", "+strings.Join(absent, ", "), ", "))
+	if counted != "" {
+		e.say("%s", counted)
 	}
-	if count, first := c.view.Ahead(c.claim(job), few); count > 0 {
-		reasons = append(reasons, fmt.Sprintf("Waiting ahead of it: %s. `skep set %d --priority N` moves it up.", jobList(first, count), job.ID))
+	if refusals[sched.Accepted] > 0 && !shape.Gang {
+		e.say("That room is being kept for a job that is ahead of it.")
 	}
-	return reasons
+	if len(holders) > 0 {
+		e.say("The nodes that it could use are held by %s.", e.whose(holders, func(jobs []*Job) string {
+			var held sched.Resources
+			for _, holder := range jobs {
+				held = held.Plus(holder.claim.Shape.Needs)
+			}
+			return describe(held)
+		}))
+	}
 }
 
-// jobList names some of count jobs.
-func jobList(some []int64, count int) string {
-	names := make([]string, len(some))
-	for i, id := range some {
-		names[i] = strconv.FormatInt(id, 10)
+// whose lists the users of some jobs in order of appearance, each with what about says of theirs, and with those jobs
+// that may be seen.
+func (e *explanation) whose(jobs []*Job, about func([]*Job) string) string {
+	var users, parts []string
+	byUser := map[string][]*Job{}
+	for _, job := range jobs {
+		if byUser[job.User] = append(byUser[job.User], job); len(byUser[job.User]) == 1 {
+			users = append(users, job.User)
+		}
 	}
-	list := strings.Join(names, ", ")
+	for _, user := range users[:min(len(users), few)] {
+		ids := map[int64]bool{}
+		for _, job := range byUser[user] {
+			if e.visible(job) {
+				ids[job.ID] = true
+			}
+		}
+		details := slices.DeleteFunc([]string{about(byUser[user]), jobList(slices.Sorted(maps.Keys(ids)))}, func(text string) bool { return text == "" })
+		if parts = append(parts, user); len(details) > 0 {
+			parts[len(parts)-1] += " (" + strings.Join(details, "; ") + ")"
+		}
+	}
+	if len(users) > few {
+		parts = append(parts, spec.Count(int64(len(users)-few), "other user"))
+	}
+	return series(parts)
+}
+
+func jobList(ids []int64) string {
+	var names []string
+	for _, id := range ids[:min(len(ids), few)] {
+		names = append(names, strconv.FormatInt(id, 10))
+	}
+	if len(ids) > few {
+		names = append(names, fmt.Sprint(len(ids)-few, " more"))
+	}
+	return [...]string{"", "job ", "jobs "}[min(len(ids), 2)] + series(names)
+}
+
+func (e *explanation) outlook() {
+	job := e.job
+	o := e.view.Explain(&job.claim)
+	var ahead []*Job
+	for _, other := range o.Ahead {
+		ahead = append(ahead, e.jobs[other.ID])
+	}
+	if len(ahead) > 0 {
+		e.say("Waiting ahead of it: %s.", e.whose(ahead, func(jobs []*Job) string {
+			if first := jobs[0]; first.claim.Outranks(&job.claim) {
+				return "in class " + first.Spec.GetClass()
+			}
+			return ""
+		}))
+	}
+	if slices.ContainsFunc(ahead, func(other *Job) bool { return other.claim.Account == job.claim.Account }) {
+		e.say("`skep set %d --priority N` moves it up among %s's jobs.", job.ID, job.User)
+	}
+	if o.Overdue {
+		e.say("It has waited for so long that it goes before all others of its priority.")
+	}
+	if len(o.Kept) > 0 {
+		e.say("Room is being kept for it on %s%s.", o.Kept[0].Name, map[bool]string{true: " and elsewhere"}[len(o.Kept) > 1])
+	}
 	switch {
-	case count == 1:
-		return "job " + list
-	case count > len(some):
-		return fmt.Sprintf("jobs %s and %d more", list, count-len(some))
+	case o.Promised:
+		e.say("Tasks are being evicted for it, and it starts when they have ended.")
+	case o.EvictsAt != 0 && (o.ExpectedAt == 0 || o.EvictsAt < o.ExpectedAt):
+		e.say("It is owed room, and is expected to start within %s, when tasks that have not ended by then are evicted.", e.until(o.EvictsAt))
+		e.ExpectedAt = max(o.EvictsAt, e.now)
+	case o.ExpectedAt != 0:
+		e.say("It is expected to start in about %s, going by time limits and past run times.", e.until(o.ExpectedAt))
+		e.ExpectedAt = o.ExpectedAt
+	default:
+		e.say("When it starts cannot be told, since work in its way has neither a time limit nor past run times.")
 	}
-	return "jobs " + list
+}
+
+// smallestChange names the least that the user could give up, if any one thing would start the job now.
+func (e *explanation) smallestChange() {
+	job := e.job
+	needs, most := job.claim.Shape.Needs, e.view.Offers(&job.claim)
+	best, kept := "", 0.0
+	offer := func(flag string, now, instead int64, write func(int64) string) {
+		if part := float64(instead) / float64(now); instead > 0 && part > kept {
+			best, kept = flag+" "+write(instead), part
+		}
+	}
+	const megabyte, minute = 1 << 20, int64(time.Minute)
+	offer("--cpus", needs.MilliCPUs, most.MilliCPUs, spec.FormatCPUs)
+	offer("--mem", needs.Memory, most.Memory/megabyte*megabyte, spec.WriteSize)
+	offer("--gpus", needs.MilliGPUs, most.MilliGPUs, spec.FormatCPUs)
+	// A minute is left for the user to type it.
+	offer("--time", cmp.Or(job.Spec.GetTimeLimitNs(), int64(spec.MaxDuration)), (e.view.Gap(&job.claim)/minute-1)*minute,
+		func(ns int64) string { return spec.WriteDuration(time.Duration(ns)) })
+	if best == "" && len(job.Spec.GetNodes())+len(job.Spec.GetRequire())+len(job.Spec.GetPools()) > 0 {
+		best = e.lifting()
+	}
+	if best != "" && !job.Spec.GetGang() {
+		e.say("It would start now with `skep set %d %s`.", job.ID, best)
+	}
+}
+
+// lifting returns the flag that lifts a restriction without which some node would take the job now.
+func (e *explanation) lifting() string {
+	for _, option := range [][2]string{{"node", "nodes"}, {"require", "require"}, {"pool", "pools"}} {
+		lifted, err := spec.Edit(e.job.Spec, &api.Edit{Fields: option[1:]})
+		if err != nil || e.job.claim.ShortOf() != nil {
+			continue
+		}
+		shape := e.shapeOf(e.job.User, lifted, e.policy.Terms(e.job.User, lifted, e.now))
+		if shape.Unfit = e.job.unfit; e.view.HasRoom(&shape) {
+			return "--" + option[0] + " ''"
+		}
+	}
+	return ""
 }

@@ -21,8 +21,8 @@ type workers struct {
 	calls, initTime, callTime int64
 	// progress is when a call last ended, or an idle worker was given one.
 	progress int64
-	// reviewAt is when the job's next review timer is due, or 0.
-	reviewAt int64
+	// revisitAt is when the job's next revisit timer is due, or 0.
+	revisitAt int64
 
 	// heardAt is when an open job's client last called.
 	heardAt   int64
@@ -31,9 +31,9 @@ type workers struct {
 
 const (
 	// An idle worker lingers for as long as it took to initialise, within these bounds.
-	minLinger = int64(3 * time.Second)
-	maxLinger = int64(time.Minute)
-	minReview = int64(5 * time.Millisecond)
+	minLinger  = int64(3 * time.Second)
+	maxLinger  = int64(time.Minute)
+	minRevisit = int64(5 * time.Millisecond)
 )
 
 // linkWorker takes in what a share knows of its worker.
@@ -54,16 +54,23 @@ func (c *Core) applyToWorker(share *Share, event *api.Event) bool {
 	case *api.Event_Ready:
 		if share.Calls = min(max(kind.Ready.GetCalls(), 0), api.MaxCalls); share.Calls > 0 {
 			share.InitTime = min(max(kind.Ready.GetInitNs(), 0), math.MaxInt64/(2*setupsPerTurn))
-			share.turnStart, share.progress = c.now, c.now
+			share.turnStart, share.progress, share.entry.Begun = c.now, c.now, true
 			c.linkWorker(share)
 		}
 		c.touchShare(share)
 		c.hunger(share)
+	case *api.Event_Started:
+		if event.GetTasks().GetCount() > 0 {
+			return false
+		}
+		share.progress, share.entry.Begun = c.now, true // the worker's own process
+		share.showWork()
 	case *api.Event_NotReady:
 		c.notReady(share, kind.NotReady)
 	case *api.Event_Printed:
 		if offset := kind.Printed.GetOffset(); offset >= 0 && offset < math.MaxInt64-api.MaxReport {
 			c.pending.Printed = append(c.pending.Printed, Printed{share.JobID, share.ID, kind.Printed})
+			c.store(share.job, int64(len(kind.Printed.GetData())))
 			c.touchJob(share.job)
 		}
 	default:
@@ -76,6 +83,10 @@ func (c *Core) applyToWorker(share *Share, event *api.Event) bool {
 // No task is to blame, so none is charged.
 func (c *Core) notReady(share *Share, attempt *api.Attempt) {
 	job, reason := share.job, attempt.GetError()
+	if attempt.GetOutcome() == api.Outcome_OUTCOME_OUT_OF_MEMORY && c.growMemory(share) {
+		c.hunger(share)
+		return
+	}
 	if attempt.GetOutcome() != api.Outcome_OUTCOME_UNFIT {
 		if !job.failSetup(share.Node) {
 			return
@@ -104,6 +115,8 @@ func (c *Core) answer(share *Share, tasks *api.Slice, answers *api.Answers, star
 		})
 		job.Succeeded += part.Count
 		job.RunTime += each * part.Count
+		job.learn(each)
+		c.store(job, rowBytes+int64(len(answers.GetValues().GetData()))*part.Count/tasks.GetCount())
 		c.progress(share, each)
 		c.touchShare(share)
 	}
@@ -130,18 +143,18 @@ func (c *Core) addResult(job *Job, result Result) {
 func (c *Core) workersWanted(job *Job) int64 {
 	w, shares := job.workers, int64(job.shares.Len())
 	// Calls that have run for longer than usual show that the average no longer holds, or stand in for it.
-	callTime := max(cmp.Or(w.callTime, minReview), c.now-w.progress)
+	callTime := max(cmp.Or(w.callTime, minRevisit), c.now-w.progress)
 	width := sched.Workers{Shares: shares, Ready: w.ready, Calls: w.calls, InitTime: w.initTime, CallTime: callTime, Left: job.ready() + job.held}.Width()
 	// Workers that are initialising already have their part of the waiting items.
 	unclaimed := job.ready() - (shares-w.ready)*w.calls
 	return max(min(width-shares, unclaimed), min(w.dry, job.ready()))
 }
 
-// review has a job looked at again by then.
-func (c *Core) review(job *Job, at int64) {
-	if w := job.workers; w.reviewAt == 0 || at < w.reviewAt {
-		w.reviewAt = at
-		c.timers.Set(timer{at, job.ID, reviewTimer})
+// revisit has a job looked at again by then.
+func (c *Core) revisit(job *Job, at int64) {
+	if w := job.workers; w.revisitAt == 0 || at < w.revisitAt {
+		w.revisitAt = at
+		c.timers.Set(timer{at, job.ID, revisitTimer})
 	}
 }
 
@@ -172,12 +185,12 @@ func (c *Core) tendIdle() (freed bool) {
 		case !share.node.attached:
 			// It would only come back as a stray, and cost its node the warm worker.
 		case c.current(share) && job.ready() > 0:
-		case !c.current(share) || share.Calls > 0 && c.now >= until || sched.Wanted(c.view, job.ID, share.node.shown):
+		case !c.current(share) || share.Calls > 0 && c.now >= until || c.view.Wanted(share.entry):
 			c.unlink(share)
 			c.orderRelease(share)
 			freed = true
 		case share.Calls > 0:
-			c.review(job, until)
+			c.revisit(job, until)
 		}
 	}
 	c.refreshView()

@@ -1,139 +1,210 @@
 package sched
 
 import (
+	"iter"
 	"slices"
-	"time"
-
-	"github.com/tidwall/btree"
 )
 
-// Turn is how long a job may keep a share while an equal has less, and how long a job waits before
-// room is kept for it.
-const Turn = int64(time.Second)
-
-// Grant gives a job one share on a node.
-type Grant struct {
-	Job  int64
-	Node string
-}
-
-// Plan decides who gets the free resources. It leaves the view as it is.
-func Plan(view *View, now int64) []Grant {
-	if emptiest, ok := view.nodes.Min(); !ok || emptiest.Free.MilliCPUs <= 0 || view.jobs.Len() == 0 {
-		return nil
-	}
-	// The trees are copied on write, so a pass pays only for the entries that it changes.
-	p := pass{View: View{nodes: view.nodes.Copy(), jobs: view.jobs.Copy(), total: view.total}, now: now}
-	heads := btree.NewBTreeGOptions(func(a, b *Job) bool { return p.rank(a, b) < 0 }, btree.Options{NoLocks: true})
-	for _, head := range p.heads() {
-		heads.Set(head)
-	}
-	var grants []Grant
-	for job, ok := heads.PopMin(); ok; job, ok = heads.PopMin() {
-		node := p.place(job)
-		if node == nil {
-			p.reserve(job)
-			continue
-		}
-		grants = append(grants, Grant{job.ID, node.Name})
-		p.grant(job, node)
-		if next, ok := p.firstFrom(job.Shape.key); ok && next.Shape.key == job.Shape.key {
-			heads.Set(next)
-		}
-	}
-	return grants
-}
-
-// pass is a view as it would be after the grants so far.
+// pass is one look at the queue.
 type pass struct {
-	View
-	now int64
-	// claimant is the first job that found no room and may have the reserved node kept for it.
-	claimant *Job
-	reserved string
+	*View
+	number int64
+	// live are the shapes that may have room, among others that had.
+	live []*Shape
+	// passed are the jobs that have gone without so far, the best of each shape, in order. Whoever comes after must
+	// not delay them.
+	passed []*Job
+	kinds  []gpuKind
+	grants []*Share
 }
 
-func (p *pass) place(job *Job) (chosen *Node) {
-	p.nodes.Scan(func(node *Node) bool {
-		if node.Free.MilliCPUs < job.Shape.Needs.MilliCPUs {
-			return false
-		}
-		if job.Shape.Refuse(node) == Accepted && (node.Name != p.reserved || p.mayPass(job)) {
-			chosen = node
-		}
-		return chosen == nil || chosen.Name == job.Avoid
+func (v *View) newPass() *pass {
+	if v.unsorted {
+		v.sortAll()
+	}
+	v.passes++
+	return &pass{View: v, number: v.passes}
+}
+
+// Plan grants what is free, up to about limit shares, and returns them with a gang's side by side. dry are shares that
+// were just released: one that is granted again is returned itself, so that its set-up is saved.
+func (v *View) Plan(dry []*Share, limit int) (grants []*Share, more bool) {
+	p := v.newPass()
+	if len(v.promised) > 0 {
+		p.keepPromises()
+	}
+	opened := slices.DeleteFunc(v.opened, func(n *Node) bool {
+		n.opened = false
+		return n.room.free.MilliCPUs <= 0
 	})
-	return chosen
-}
-
-// mayPass says whether a job may use the reserved node. It may if the claimant is making progress
-// elsewhere and would end up with the larger part.
-func (p *pass) mayPass(job *Job) bool {
-	return job.Priority == p.claimant.Priority && p.claimant.Shares > 0 && p.part(job, 1) <= p.part(p.claimant, 1)
-}
-
-// reserve keeps one node for a job that found no room, so that smaller jobs cannot overtake it forever.
-func (p *pass) reserve(job *Job) {
-	if p.claimant != nil || p.now-job.Turn < Turn {
-		return
-	}
-	p.nodes.Scan(func(node *Node) bool {
-		if node.Free.MilliCPUs <= 0 {
-			return false // nothing here or beyond is free, so there is nothing to keep
-		}
-		if attainable(job, node) {
-			p.claimant, p.reserved = job, node.Name
-		}
-		return p.claimant == nil
-	})
-}
-
-// attainable says whether only tasks that overtook the job stand between it and the node. While an
-// older task is in the way, room kept for the job might idle for as long as that task runs.
-func attainable(job *Job, node *Node) bool {
-	cleared := *node
-	cleared.Free = node.Capacity
-	for _, occupant := range node.Occupants {
-		if occupant.Since <= job.Turn {
-			cleared.Free = cleared.Free.Minus(occupant.Needs)
+	v.opened = nil
+	for _, s := range v.waiting {
+		if s.offer(opened); s.hopeful() {
+			p.live = append(p.live, s)
 		}
 	}
-	return job.Shape.Refuse(&cleared) == Accepted
-}
-
-func (p *pass) grant(job *Job, node *Node) {
-	fuller := *node
-	fuller.Free = node.Free.Minus(job.Shape.Needs)
-	p.ReplaceNode(node, &fuller)
-
-	var served *Job
-	if job.Wants > 1 {
-		served = new(*job)
-		served.Shares++
-		served.Wants--
-		served.Turn = p.now
+	for _, share := range dry {
+		share.Job.dry = append(share.Job.dry, share)
 	}
-	p.ReplaceJob(job, served)
-}
-
-// Contested says whether a share that holder has on node should run dry, so that the next plan can
-// give its resources to a job with a better claim. turnOver is whether the share has had its turn.
-func Contested(view *View, holder *Job, node *Node, turnOver bool) bool {
-	for _, rival := range view.heads() {
-		if rival.ID == holder.ID || rival.Priority < holder.Priority {
+	for _, band := range v.bands {
+		for len(p.grants) < limit && p.anyRoom() && (p.serveOverdue(band) || p.serve(band)) {
 			continue
 		}
-		better := rival.Priority > holder.Priority ||
-			view.part(rival, 1) < view.part(holder, 0) ||
-			turnOver && view.part(rival, 0) <= view.part(holder, -1)
-		if better && attainable(rival, node) {
+	}
+	for _, share := range dry {
+		share.Job.dry = nil
+	}
+	// Room that was held back is not offered again in every plan, only when something has changed for it.
+	if len(v.kept) > 0 {
+		for _, s := range v.waiting {
+			s.candidates = slices.DeleteFunc(s.candidates, func(n *Node) bool { return n.kept })
+		}
+	}
+	// A grant can end a reservation, and so open the nodes that were kept for it.
+	return p.grants, len(p.grants) >= limit || len(v.opened) > 0 && len(p.grants) > 0
+}
+
+func (p *pass) anyRoom() bool {
+	for n := len(p.live); n > 0 && (p.live[n-1].queues == 0 || !p.live[n-1].hopeful()); n-- {
+		p.live = p.live[:n-1]
+	}
+	return len(p.live) > 0
+}
+
+// maxPassed is how many jobs a plan keeps in mind. Only the first few that could use a node can have it kept.
+const maxPassed = 64
+
+// serve makes one grant to the best job within an account that can have one.
+func (p *pass) serve(a *Account) bool {
+	if a.spentIn == p.number {
+		return false
+	}
+	p.freshen(a)
+	for _, child := range a.order {
+		if p.serve(child) {
 			return true
+		}
+	}
+	if len(p.passed) < maxPassed || len(p.live) >= len(a.queues) || slices.ContainsFunc(p.live, func(s *Shape) bool { return a.byShape[s] > 0 }) {
+		for _, q := range a.queues {
+			if p.start(q.head()) {
+				return true
+			}
+		}
+	}
+	a.spentIn = p.number
+	return false
+}
+
+// start grants a job a share, or a gang all of its, if it can.
+func (p *pass) start(job *Job) bool {
+	s := job.Shape
+	hopeful, seen := s.hopeful(), s.seenIn == p.number
+	if seen && s.Gang || !hopeful && (seen || len(p.passed) == maxPassed) || job.ShortOf() != nil {
+		return false
+	}
+	if hopeful && p.grant(job) {
+		return true
+	}
+	if s.seenIn = p.number; !seen && len(p.passed) < maxPassed {
+		p.passed = append(p.passed, job)
+	}
+	return false
+}
+
+func (p *pass) grant(job *Job) bool {
+	first, members, turn := len(p.grants), job.members(), job.turn
+	if job.Shape.Gang && !p.roomForGang(job) {
+		return false
+	}
+	for range members {
+		share, ahead := p.regain(job)
+		if share == nil {
+			found, ok := p.find(job)
+			if !ok {
+				p.takeBack(first)
+				return false
+			}
+			share, ahead = &Share{Job: job, Node: found.node, Slice: job.Shape.cut(found.node, &found.node.room, found.gpu)}, found.ahead
+		}
+		share.waitedSince = turn
+		p.Hold(share)
+		p.overtake(share, ahead)
+		p.grants = append(p.grants, share)
+	}
+	p.served(job, p.grants[first:])
+	return true
+}
+
+// roomForGang spares a gang that cannot start the cost of placing most of it, in each plan.
+func (p *pass) roomForGang(job *Job) bool {
+	var members int64
+	for n := range p.nodes.all(job.Shape, false) {
+		if job.Shape.fits(n) {
+			if members += n.room.free.MilliCPUs / job.Shape.Needs.MilliCPUs; members >= job.Wants {
+				return true
+			}
 		}
 	}
 	return false
 }
 
-// Wanted says whether another job is waiting that an idle share on node is in the way of.
-func Wanted(view *View, holder int64, node *Node) bool {
-	return slices.ContainsFunc(view.heads(), func(rival *Job) bool { return rival.ID != holder && attainable(rival, node) })
+// takeBack undoes the part of a gang that was placed.
+func (p *pass) takeBack(first int) {
+	stale := p.review.stale
+	for _, share := range p.grants[first:] {
+		p.unhold(share)
+	}
+	p.grants, p.review.stale = p.grants[:first], stale
+}
+
+// served notes that a job was granted some shares.
+func (v *View) served(job *Job, shares []*Share) {
+	for _, share := range shares {
+		share.Since = v.now
+		n := share.Node
+		if v.now-n.startsAt >= Turn {
+			n.starts, n.startsAt = 0, v.now
+		}
+		n.starts++
+	}
+	v.unreserve(job)
+	job.Wants, job.nextTurn = job.Wants-int64(len(shares)), v.now
+	v.requeue(job)
+}
+
+// regain returns one of a job's dry shares that it may have back.
+func (p *pass) regain(job *Job) (*Share, *reservation) {
+	for len(job.dry) > 0 {
+		share := job.dry[0]
+		if job.dry = job.dry[1:]; share.Node.hasFree(&share.Slice) && share.Node.Name != job.Avoid && (share.Whole || share.Needs.Equal(job.Shape.Charge(share.Node))) {
+			if found, ok := p.try(job, share.Node); ok {
+				return share, found.ahead
+			}
+		}
+	}
+	return nil, nil
+}
+
+// inOrder yields the waiting jobs that are first in their queues, in the order in which a plan would try them. The
+// view must not change meanwhile.
+func (v *View) inOrder() iter.Seq[*Job] {
+	return func(yield func(*Job) bool) {
+		var visit func(*Account) bool
+		visit = func(a *Account) bool {
+			v.freshen(a)
+			return !slices.ContainsFunc(a.order, func(child *Account) bool { return !visit(child) }) &&
+				!slices.ContainsFunc(a.queues, func(q *queue) bool { return !v.isOverdue(q.head()) && !yield(q.head()) })
+		}
+		for _, band := range v.bands {
+			for _, job := range v.overdue.jobs {
+				if v.isOverdue(job) && job.Account.priority == band.priority && !yield(job) {
+					return
+				}
+			}
+			if !visit(band) {
+				return
+			}
+		}
+	}
 }

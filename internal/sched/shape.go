@@ -4,26 +4,69 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 )
 
-// Shape is everything that decides where a job's shares can go. It must not change after Seal.
+// Shape is everything that decides where a job's shares can go. Jobs of one shape are interchangeable to
+// placement, so it is worked out once for all of them.
 type Shape struct {
 	Needs Resources
+	// Shared names those of the needs that are the cluster's, so that no node has to offer them.
+	Shared []string
+	// Ports has a number for each port, or 0 for any.
+	Ports []int32
+	// GPUModel is in lower case.
+	GPUModel  string
+	GPUMemory int64
+	// Whole shares take a node to themselves.
+	Whole     bool
+	TimeLimit int64
+
+	// Pools, in order, are those that it may use. Home are those of them that it does not only borrow.
+	Pools, Home []string
 	// Nodes, if any are named, are the only ones to use, and Unfit are not to be used.
-	Nodes, Unfit []string
-	Require      map[string]string
-	Platform     string
-	// key is equal for equal shapes.
+	Nodes, Unfit   []string
+	Require, Allow map[string]string
+	Platform, Role string
+	// User is set if some node is that user's alone.
+	User string
+
+	// Job is set for a shape that is one job's own, as it must be with any of the fields below.
+	Job        int64
+	MaxPerNode int64
+	// Spread is OverNodes or a label.
+	Spread string
+	Gang   bool
+
 	key string
+	// jobs counts those that have the shape, queues those that wait, and held its shares.
+	jobs, queues, held int
+	// perNode and perValue count the shares of a job's own shape.
+	perNode  map[*Node]int64
+	perValue map[string]int64
+	search
 }
 
-// Seal makes a shape fit for use.
-func (s Shape) Seal() *Shape {
-	s.key = strconv.FormatInt(s.Needs.MilliCPUs, 10) + " " + strconv.FormatInt(s.Needs.Memory, 10)
-	if len(s.Nodes)+len(s.Require)+len(s.Unfit)+len(s.Platform) > 0 {
-		s.key += fmt.Sprintf(" %q %q %q %q", s.Nodes, s.Require, s.Unfit, s.Platform) // fmt sorts a map's keys
+// OverNodes spreads shares over nodes rather than over the values of a label.
+const OverNodes = "node"
+
+func (s *Shape) makeKey() string {
+	key := make([]byte, 0, 64)
+	for _, n := range [...]int64{s.Needs.MilliCPUs, s.Needs.Memory, s.Needs.MilliGPUs, s.Needs.Disk, s.GPUMemory, s.TimeLimit, s.Job, s.MaxPerNode} {
+		key = append(strconv.AppendInt(key, n, 36), ' ')
 	}
-	return &s
+	for _, names := range [...][]string{s.Pools, s.Home, {s.User}} {
+		for _, name := range names {
+			key = append(append(key, name...), ',')
+		}
+		key = append(key, ' ')
+	}
+	if s.Whole || s.Gang || len(s.Needs.Named)+len(s.Ports)+len(s.Nodes)+len(s.Unfit)+len(s.Require)+len(s.Allow) > 0 || s.GPUModel+s.Platform+s.Role+s.Spread != "" {
+		// fmt sorts a map's keys.
+		key = fmt.Appendf(key, "%v %q", []any{s.Whole, s.Gang, s.Needs.Named, s.Ports},
+			[]any{s.Shared, s.Nodes, s.Unfit, s.Require, s.Allow, s.GPUModel, s.Platform, s.Role, s.Spread})
+	}
+	return string(key)
 }
 
 // Refusal is why a node cannot take a share.
@@ -33,57 +76,262 @@ type Refusal int
 const (
 	Accepted Refusal = iota
 	NotNamed
+	OtherPool
+	OtherOwner
 	LacksLabel
+	ReservedForLabel
 	OtherPlatform
+	TimeTooLong
 	TooFewCPUs
 	TooLittleMemory
+	TooFewGPUs
+	TooLittleDisk
+	TooFewNamed
+	TooFewPorts
 	Unfit
 	CPUsBusy
 	MemoryBusy
+	GPUsBusy
+	DiskBusy
+	NamedBusy
+	PortsBusy
+	NotEmpty
+	AtMaxPerNode
+	ShortOfMemory
 	Refusals // how many there are
 )
 
 // Lasting says whether the refusal would hold even if the node were empty.
 func (r Refusal) Lasting() bool { return r != Accepted && r < CPUsBusy }
 
+// TooSmall says whether it is for the node's size.
+func (r Refusal) TooSmall() bool { return r >= TooFewCPUs && r <= TooFewPorts }
+
 // String completes "3 nodes ...".
 func (r Refusal) String() string {
 	return [...]string{
-		Accepted:        "with room",
-		NotNamed:        "not named by --node",
-		LacksLabel:      "without a required label",
-		OtherPlatform:   "of another platform",
-		TooFewCPUs:      "with too few CPUs",
-		TooLittleMemory: "with too little memory",
-		Unfit:           "where it could not be started",
-		CPUsBusy:        "without enough free CPUs",
-		MemoryBusy:      "without enough free memory",
+		Accepted:         "with room",
+		NotNamed:         "not named by --node",
+		OtherPool:        "in pools that it may not use",
+		OtherOwner:       "whose agent takes only another user's jobs",
+		LacksLabel:       "without a required label",
+		ReservedForLabel: "reserved for a label that it does not --allow",
+		OtherPlatform:    "of another platform",
+		TimeTooLong:      "in a pool that needs a shorter --time",
+		TooFewCPUs:       "with too few CPUs",
+		TooLittleMemory:  "with too little memory",
+		TooFewGPUs:       "with too few suitable GPUs",
+		TooLittleDisk:    "with too little disk",
+		TooFewNamed:      "with too little of a --resource",
+		TooFewPorts:      "not offering its ports",
+		Unfit:            "where it could not be started",
+		CPUsBusy:         "without enough free CPUs",
+		MemoryBusy:       "without enough free memory",
+		GPUsBusy:         "without a free enough GPU",
+		DiskBusy:         "without enough free disk",
+		NamedBusy:        "with a --resource in use",
+		PortsBusy:        "with its ports in use",
+		NotEmpty:         "not empty",
+		AtMaxPerNode:     "at its --max-per-node",
+		ShortOfMemory:    "running short of memory",
 	}[r]
 }
 
-// Refuse is the one test of whether a share of this shape can go on a node now.
-func (s *Shape) Refuse(node *Node) Refusal {
-	if len(s.Nodes) > 0 && !slices.Contains(s.Nodes, node.Name) {
-		return NotNamed
+// Refuse says why a share of this shape cannot go on a node now. Placement asks the same rules, cheapest first.
+func (s *Shape) Refuse(n *Node) Refusal {
+	if refusal := s.RefuseEver(n); refusal != Accepted {
+		return refusal
 	}
-	for key, value := range s.Require {
-		if has, ok := node.Labels[key]; !ok || has != value {
-			return LacksLabel
-		}
+	if refusal := s.lack(n, &n.room, 0); refusal != Accepted {
+		return refusal
 	}
-	switch {
-	case s.Platform != "" && s.Platform != node.Platform:
-		return OtherPlatform
-	case node.Capacity.MilliCPUs < s.Needs.MilliCPUs:
-		return TooFewCPUs
-	case node.Capacity.Memory < s.Needs.Memory:
-		return TooLittleMemory
-	case slices.Contains(s.Unfit, node.Name):
-		return Unfit
-	case node.Free.MilliCPUs < s.Needs.MilliCPUs:
-		return CPUsBusy
-	case node.Free.Memory < s.Needs.Memory:
-		return MemoryBusy
+	if n.ShortOfMemory {
+		return ShortOfMemory
 	}
 	return Accepted
+}
+
+// RefuseEver returns only a lasting refusal.
+func (s *Shape) RefuseEver(n *Node) Refusal {
+	if refusal := s.rule(n); refusal != Accepted {
+		return refusal
+	}
+	if refusal := s.lack(n, &n.empty, 0); refusal >= CPUsBusy && refusal <= PortsBusy {
+		return refusal - CPUsBusy + TooFewCPUs
+	}
+	if slices.Contains(s.Unfit, n.Name) {
+		return Unfit
+	}
+	return Accepted
+}
+
+func (s *Shape) fits(n *Node) bool {
+	return n.room.free.MilliCPUs >= s.Needs.MilliCPUs && n.Up && !n.ShortOfMemory &&
+		s.lack(n, &n.room, 0) == Accepted && s.rule(n) == Accepted && !slices.Contains(s.Unfit, n.Name)
+}
+
+// Permits says whether a node is one that the job is granted. Work must leave one that is not.
+func (s *Shape) Permits(n *Node) bool { return s.grant(n) == Accepted }
+
+func (s *Shape) grant(n *Node) Refusal {
+	if _, granted := slices.BinarySearch(s.Pools, n.Pool.Name); !granted {
+		return OtherPool
+	}
+	if n.Owner != "" && n.Owner != s.User {
+		return OtherOwner
+	}
+	return Accepted
+}
+
+func (s *Shape) rule(n *Node) Refusal {
+	if len(s.Nodes) > 0 && !slices.Contains(s.Nodes, n.Name) {
+		return NotNamed
+	}
+	switch refusal := s.grant(n); {
+	case refusal != Accepted:
+		return refusal
+	case !covered(s.Require, n.Labels, n.Reserved):
+		return LacksLabel
+	case !covered(n.Reserved, s.Require, s.Allow):
+		return ReservedForLabel
+	case s.Platform != "" && s.Platform != n.Platform:
+		return OtherPlatform
+	case n.Pool.MaxTime != 0 && (s.TimeLimit == 0 || s.TimeLimit > n.Pool.MaxTime):
+		return TimeTooLong
+	}
+	return Accepted
+}
+
+// covered says whether each of some labels is in one of two other sets.
+func covered(labels, a, b map[string]string) bool {
+	if len(labels) == 0 {
+		return true
+	}
+	for key, value := range labels {
+		inA, okA := a[key]
+		inB, okB := b[key]
+		if (!okA || inA != value) && (!okB || inB != value) {
+			return false
+		}
+	}
+	return true
+}
+
+// Charge is what a share of this shape costs a node.
+func (s *Shape) Charge(n *Node) Resources {
+	charge := s.Needs
+	if quantum := n.Pool.Quantum; quantum > 0 {
+		charge.Memory = max((charge.Memory+quantum-1)/quantum, 1) * quantum
+	}
+	charge.MilliCPUs += n.Pool.Overhead.MilliCPUs
+	charge.Memory += n.Pool.Overhead.Memory
+	return charge
+}
+
+// lack says what some room on a node lacks for one more share. more is how many of the job's shares the room has
+// beyond those that the node has.
+func (s *Shape) lack(n *Node, r *room, more int64) Refusal {
+	switch charge := s.Charge(n); {
+	case r.cpusFor(s.Role) < charge.MilliCPUs || r.wholes > 0:
+		return CPUsBusy
+	case r.free.Memory < charge.Memory:
+		return MemoryBusy
+	case charge.MilliGPUs > 0 && s.freeGPUs(n, r) < s.devices():
+		return GPUsBusy
+	case r.free.Disk < charge.Disk && charge.Disk > 0:
+		return DiskBusy
+	case len(charge.Named) > 0 && s.lacksNamed(n, r):
+		return NamedBusy
+	case len(s.Ports) > 0 && n.pickPorts(r, s.Ports) == nil:
+		return PortsBusy
+	case s.Whole && r.shares > 0:
+		return NotEmpty
+	case s.MaxPerNode > 0 && r.shares > 0 && s.perNode[n]+more >= s.MaxPerNode:
+		return AtMaxPerNode
+	}
+	return Accepted
+}
+
+func (s *Shape) lacksNamed(n *Node, r *room) bool {
+	for name, count := range s.Needs.Named {
+		if _, offered := n.Capacity.Named[name]; count > 0 && r.free.Named[name] < count && (offered || !slices.Contains(s.Shared, name)) {
+			return true
+		}
+	}
+	return false
+}
+
+// devices is how many GPUs a share touches. A fraction never spans two.
+func (s *Shape) devices() int { return int((s.Needs.MilliGPUs + wholeGPU - 1) / wholeGPU) }
+
+func (s *Shape) usable(n *Node, r *room, i int) bool {
+	gpu := &n.GPUs[i]
+	return r.gpus[i] >= min(s.Needs.MilliGPUs, wholeGPU) && gpu.Memory >= s.GPUMemory && strings.Contains(gpu.Model, s.GPUModel) &&
+		(r.ideal || !slices.Contains(n.BusyGPUs, gpu.Index))
+}
+
+func (s *Shape) freeGPUs(n *Node, r *room) (count int) {
+	for i := range n.GPUs {
+		if s.usable(n, r, i) {
+			count++
+		}
+	}
+	return count
+}
+
+// cut returns a share's slice of some room that lacks nothing for it. A fraction goes on the device at place
+// gpu or, if that is negative, on the fullest that it fits.
+func (s *Shape) cut(n *Node, r *room, gpu int) Slice {
+	slice := Slice{Needs: s.Charge(n), Role: s.Role, Whole: s.Whole}
+	if len(s.Ports) > 0 {
+		slice.Ports = n.pickPorts(r, s.Ports)
+	}
+	devices := s.devices()
+	if s.Whole {
+		devices = s.freeGPUs(n, r)
+		slice.Needs.MilliCPUs, slice.Needs.Memory, slice.Needs.MilliGPUs = r.cpusFor(s.Role), r.free.Memory, int64(devices)*wholeGPU
+	}
+	fraction, tightest := slice.Needs.MilliGPUs%wholeGPU != 0, -1
+	for i := 0; i < len(n.GPUs) && len(slice.GPUs) < devices; i++ {
+		switch {
+		case !s.usable(n, r, i):
+		case !fraction || i == gpu:
+			slice.GPUs = append(slice.GPUs, n.GPUs[i].Index)
+		case tightest < 0 || r.gpus[i] < r.gpus[tightest]:
+			tightest = i
+		}
+	}
+	if len(slice.GPUs) < devices {
+		slice.GPUs = []int32{n.GPUs[tightest].Index}
+	}
+	return slice
+}
+
+// Holds returns how many shares of the shape an empty node that suits it would hold, up to a limit.
+func (s *Shape) Holds(n *Node, limit int64) (count int64) {
+	if limit == 1 {
+		return 1
+	}
+	for r := n.empty.clone(); count < limit && s.lack(n, &r, count) == Accepted; count++ {
+		r.take(n, new(s.cut(n, &r, -1)), 1)
+	}
+	return count
+}
+
+// borrows says whether the job is on a node only by way of a pool above the node's.
+func (s *Shape) borrows(n *Node) bool { return !slices.Contains(s.Home, n.Pool.Name) }
+
+// count notes that a share of the shape has come to a node or, with a sign of -1, gone.
+func (s *Shape) count(n *Node, sign int64) {
+	if s.held += int(sign); s.perNode != nil {
+		s.perNode[n] += sign
+		s.perValue[s.spreadValue(n)] += sign
+	}
+}
+
+func (s *Shape) spreadValue(n *Node) string {
+	if s.Spread == OverNodes {
+		return n.Name
+	}
+	return n.Labels[s.Spread]
 }

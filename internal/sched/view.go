@@ -1,162 +1,222 @@
-// Package sched is scheduling policy: given a view of nodes and of jobs that want shares, it plans who
-// is granted what. It knows nothing of tasks, batches or storage, and reads no clock.
+// Package sched is scheduling policy: who is granted which shares, where, and who must give way. It knows nothing
+// of tasks, batches or storage, reads no clock, and lets map order decide nothing.
 //
-// The policy is priority first, then equal parts for each job, where a job's part is the larger of its
-// fractions of the cluster's CPUs and memory. Equals take turns.
+// A View is the ledger of nodes, jobs and shares, with the indexes that make a decision cost in proportion to what
+// changed. Its owner reports changes through its methods, and asks Plan, Review and Keeps for decisions, which the
+// view enters in the ledger as it makes them.
 package sched
 
 import (
-	"cmp"
-	"math"
-
-	"github.com/tidwall/btree"
+	"slices"
+	"time"
 )
 
-// Resources is an amount of what nodes offer. The JSON names are stored.
-type Resources struct {
-	MilliCPUs int64 `json:"milli_cpus"`
-	Memory    int64 `json:"memory"`
+// Turn is how long a job may keep a share while an equal has less. It is also the pace of reviews.
+const Turn = int64(time.Second)
+
+// Settings are the cluster's, as api.Settings describes them.
+type Settings struct {
+	Patience, MaxUnsaved, MaxWait, Ageing, HalfLife int64
+	StartsPerNode                                   int64
 }
 
-// Plus adds.
-func (r Resources) Plus(o Resources) Resources {
-	return Resources{r.MilliCPUs + o.MilliCPUs, r.Memory + o.Memory}
-}
-
-// Minus subtracts.
-func (r Resources) Minus(o Resources) Resources {
-	return Resources{r.MilliCPUs - o.MilliCPUs, r.Memory - o.Memory}
-}
-
-// Node is a node that can be given work.
-type Node struct {
-	Name     string
-	Labels   map[string]string
-	Platform string
-	Capacity Resources
-	Free     Resources
-	// Occupants has an entry for each share that is in the middle of a task.
-	Occupants []Occupant
-}
-
-// Occupant is what one task occupies, and since when.
-type Occupant struct {
-	Needs Resources
-	Since int64
-}
-
-// Job is a job's claim on the cluster.
-type Job struct {
-	ID       int64
-	Shape    *Shape
-	Priority int32
-	Shares   int64
-	// Wants is how many more shares it could use now.
-	Wants int64
-	// Turn is when it was submitted, or last gained or gave up a share. The earliest goes first.
-	Turn int64
-	// Avoid names a node to use only if no other has room.
-	Avoid string
-}
-
-// View is all that the policy sees. Its owner keeps it current, one node or job at a time, so that
-// planning never has to build it. Entries are values: a change means removing the old and adding the new.
+// View is all that the policy sees.
 type View struct {
-	// nodes has the most free CPUs first, so work spreads out and a search stops at the first that is too full.
-	nodes *btree.BTreeG[*Node]
-	// jobs is grouped by shape. Within one, a job's part is in proportion to its shares, so the order
-	// stays right when nodes come and go.
-	jobs  *btree.BTreeG[*Job]
-	total Resources
+	Settings Settings
+	now      int64
+
+	nodes nodeIndex
+	// total is the capacity of the nodes that are up.
+	total amount
+	// opened nodes have gained room since the last plan. kept ones had room that it held back.
+	opened, kept []*Node
+	// promised nodes have promises.
+	promised []*Node
+
+	shapes map[string]*Shape
+	// waiting are the shapes that have queues.
+	waiting []*Shape
+	demand  gpuDemand
+
+	// bands are the roots of the accounts, from the highest priority down.
+	bands []*Account
+	// unsorted is set when the accounts' ranks are out of date.
+	unsorted bool
+	meters   map[MeterKey]*Meter
+	overdue  overdue
+
+	// passes numbers plans and other looks at the queue, so that marks need no clearing.
+	passes int64
+	review reviewState
+	// absent is a share between two tasks, while it is weighed as if it had left its node.
+	absent *Share
 }
 
 // NewView returns an empty view.
-func NewView() *View {
-	options := btree.Options{NoLocks: true, Degree: 16}
-	return &View{
-		nodes: btree.NewBTreeGOptions(func(a, b *Node) bool {
-			if a.Free.MilliCPUs != b.Free.MilliCPUs {
-				return a.Free.MilliCPUs > b.Free.MilliCPUs
-			}
-			return a.Name < b.Name
-		}, options),
-		jobs: btree.NewBTreeGOptions(func(a, b *Job) bool {
-			if a.Shape.key != b.Shape.key {
-				return a.Shape.key < b.Shape.key
-			}
-			return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Shares, b.Shares), byTurn(a, b)) < 0
-		}, options),
-	}
+func NewView(now int64) *View {
+	return &View{now: now, shapes: map[string]*Shape{}, meters: map[MeterKey]*Meter{}}
 }
 
-func byTurn(a, b *Job) int { return cmp.Or(cmp.Compare(a.Turn, b.Turn), cmp.Compare(a.ID, b.ID)) }
+// Advance tells the view the time.
+func (v *View) Advance(now int64) { v.now = now }
 
-// ReplaceNode swaps one entry for another. Either may be nil.
-func (v *View) ReplaceNode(old, now *Node) {
-	if old != nil {
-		v.nodes.Delete(old)
-		v.total = v.total.Minus(old.Capacity)
+// Nodes counts those that are up.
+func (v *View) Nodes() int { return v.nodes.count }
+
+// SetNode describes a node anew. Its shares stay, even if it no longer has room for them.
+func (v *View) SetNode(n *Node, offer Offer, up bool) {
+	if n.Up {
+		v.nodes.remove(n)
+		v.total = v.total.plus(amountOf(&n.Capacity), -1)
 	}
-	if now != nil {
-		v.nodes.Set(now)
-		v.total = v.total.Plus(now.Capacity)
+	for _, share := range n.shares {
+		share.countShape(-1)
 	}
+	n.Offer, n.Up = offer, up
+	n.room, n.empty = n.emptyRoom(), n.emptyRoom()
+	n.empty.ideal = true
+	for _, share := range n.shares {
+		n.room.take(n, &share.Slice, 1)
+		share.countShape(1)
+	}
+	if up {
+		v.nodes.add(n)
+		v.total = v.total.plus(amountOf(&n.Capacity), 1)
+	}
+	v.unsorted = true
+	v.open(n)
 }
 
-// ReplaceJob swaps one entry for another. Either may be nil. Only jobs that want shares belong in a view.
-func (v *View) ReplaceJob(old, now *Job) {
-	if old != nil {
-		v.jobs.Delete(old)
-	}
-	if now != nil {
-		v.jobs.Set(now)
-	}
-}
-
-// Nodes counts the nodes.
-func (v *View) Nodes() int { return v.nodes.Len() }
-
-// heads returns the first job of each shape. If it cannot be placed, none behind it can.
-func (v *View) heads() []*Job {
-	var heads []*Job
-	for head, ok := v.jobs.Min(); ok; {
-		heads = append(heads, head)
-		head, ok = v.firstFrom(head.Shape.key + "\x00")
-	}
-	return heads
-}
-
-// firstFrom returns the first job whose shape's key is at least key.
-func (v *View) firstFrom(key string) (first *Job, ok bool) {
-	v.jobs.Ascend(&Job{Shape: &Shape{key: key}, Priority: math.MaxInt32, Shares: -1}, func(job *Job) bool {
-		first, ok = job, true
+// SetCondition notes what a node has said of its state, and says whether that is news.
+func (v *View) SetCondition(n *Node, condition Condition) bool {
+	// A port that a share listens on is not the outside's, and must be free as soon as the share has gone.
+	condition.BusyPorts = slices.DeleteFunc(condition.BusyPorts, func(port int32) bool { return n.room.ports[port] > 0 })
+	if condition.ShortOfMemory == n.ShortOfMemory && slices.Equal(condition.BusyGPUs, n.BusyGPUs) && slices.Equal(condition.BusyPorts, n.BusyPorts) {
 		return false
-	})
-	return first, ok
+	}
+	n.Condition = condition
+	v.open(n)
+	return true
 }
 
-// part is the job's part of the cluster if it held this many shares more.
-func (v *View) part(job *Job, more int64) float64 {
-	shares := float64(job.Shares + more)
-	return max(
-		shares*float64(job.Shape.Needs.MilliCPUs)/float64(max(v.total.MilliCPUs, 1)),
-		shares*float64(job.Shape.Needs.Memory)/float64(max(v.total.Memory, 1)))
+func (v *View) open(n *Node) {
+	if v.review.stale = true; !n.opened {
+		n.opened, v.opened = true, append(v.opened, n)
+	}
 }
 
-// rank is negative if a is served before b.
-func (v *View) rank(a, b *Job) int {
-	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(v.part(a, 0), v.part(b, 0)), byTurn(a, b))
+// keep notes that room on a node was held back, so that it is offered again.
+func (v *View) keep(n *Node) {
+	if !n.kept {
+		n.kept, v.kept = true, append(v.kept, n)
+	}
 }
 
-// Ahead returns the waiting jobs that are served before this one: how many, and the first few.
-func (v *View) Ahead(job *Job, few int) (count int, first []int64) {
-	v.jobs.Scan(func(other *Job) bool {
-		if v.rank(other, job) < 0 {
-			if count++; count <= few {
-				first = append(first, other.ID)
-			}
-		}
-		return true
-	})
-	return count, first
+func (v *View) openKept() {
+	stale := v.review.stale
+	for _, n := range v.kept {
+		n.kept = false
+		v.open(n)
+	}
+	v.kept, v.review.stale = v.kept[:0], stale
+}
+
+// Share is a slice of a node.
+type Share struct {
+	// ID and Work are the owner's to set.
+	ID int64
+	Work
+	Slice
+	// Job is nil for a share that the node holds and the ledger does not know.
+	Job  *Job
+	Node *Node
+
+	// place is its index among the node's shares.
+	place int
+	// leaving shares have been told to end. They take up room, but no longer count for their job.
+	leaving bool
+	// waitedSince is the turn that its job had, which it gets back if the share is evicted.
+	waitedSince int64
+	// A share that was backfilled ahead of a job must be gone by its deadline.
+	overtook *Job
+	deadline int64
+}
+
+// Work is what a share is doing.
+type Work struct {
+	// Since is when it last moved on to another task, or was granted.
+	Since int64
+	// Begun is set once anything has started in it.
+	Begun bool
+	// Sunk is what its initialisation took, and Running how many things have been under way since Since.
+	Sunk, Running int64
+}
+
+// Investment is the work that evicting the share would throw away.
+func (w *Work) Investment(now int64) int64 { return w.Sunk + w.Running*max(now-w.Since, 0) }
+
+func (s *Share) countShape(sign int64) {
+	if s.Job != nil && s.Job.Shape != nil {
+		s.Job.Shape.count(s.Node, sign)
+	}
+}
+
+// Hold enters a share in the ledger.
+func (v *View) Hold(share *Share) {
+	n := share.Node
+	share.place, n.shares = len(n.shares), append(n.shares, share)
+	v.nodes.update(n, &share.Slice, 1)
+	v.charge(share, 1)
+}
+
+// Release takes a share out of the ledger.
+func (v *View) Release(share *Share) {
+	if job := share.Job; job != nil && !share.leaving {
+		job.nextTurn = v.now
+	}
+	v.unhold(share)
+	v.open(share.Node)
+}
+
+func (v *View) unhold(share *Share) {
+	n, last := share.Node, len(share.Node.shares)-1
+	n.shares[share.place], n.shares[last].place = n.shares[last], share.place
+	n.shares[last], n.shares = nil, n.shares[:last]
+	v.nodes.update(n, &share.Slice, -1)
+	v.charge(share, -1)
+}
+
+// Leave notes that a share has been told to end. If it is evicted, its job keeps its place in the queue.
+func (v *View) Leave(share *Share, evicted bool) {
+	if job := share.Job; evicted && share.waitedSince != 0 {
+		job.nextTurn, job.owed = min(job.nextTurn, share.waitedSince), true
+	}
+	if !share.leaving {
+		v.credit(share, -1)
+		share.leaving = true
+	}
+}
+
+// charge counts a share against its job's budgets and account or, with a sign of -1, no longer.
+func (v *View) charge(share *Share, sign int64) {
+	if share.Job == nil {
+		return
+	}
+	share.countShape(sign)
+	for _, budget := range share.Job.Budgets {
+		budget.Held.add(&share.Needs, sign)
+	}
+	if !share.leaving {
+		v.credit(share, sign)
+	}
+}
+
+func (v *View) credit(share *Share, sign int64) {
+	job := share.Job
+	job.shares += sign
+	for a := job.Account; a.parent != nil; a = a.parent {
+		a.held = a.held.plus(amountOf(&share.Needs), float64(sign))
+		a.meter.add(v, amountOf(&share.Needs), float64(sign))
+	}
+	v.requeue(job)
 }

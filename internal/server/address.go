@@ -81,3 +81,12 @@ func (s *Server) hosts() []string {
 	}
 	return append(hosts, "127.0.0.1")
 }
+
+// addressOf says where other nodes may find one whose stream comes from an address. One on this machine is where the server is.
+func (s *Server) addressOf(peer string) string {
+	host, _, _ := net.SplitHostPort(peer)
+	if ip := net.ParseIP(host); ip == nil || ip.IsLoopback() {
+		host, _, _ = net.SplitHostPort(s.addresses()[0])
+	}
+	return host
+}

@@ -5,76 +5,148 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/home"
+	"github.com/skep/skep/internal/policy"
+	"github.com/skep/skep/internal/store"
 )
 
-type callerKey struct{}
-
-// caller returns the credential with which a request was let in.
-func caller(ctx context.Context) auth.Credential {
-	credential, _ := ctx.Value(callerKey{}).(auth.Credential)
-	return credential
+// call is a request that was let in.
+type call struct {
+	auth.Credential
+	// right is what its procedure takes.
+	right auth.Right
+	// valid ends when the credential does.
+	valid context.Context
 }
 
-// authenticate stands before every handler, on the socket too, and before any body is read.
+type callKey struct{}
+
+func caller(ctx context.Context) *call {
+	c, _ := ctx.Value(callKey{}).(*call)
+	return c
+}
+
+var errNotAccepted = connect.NewError(connect.CodeUnauthenticated, auth.ErrNotAccepted)
+
+// authenticate stands before every handler, on the socket too, and before any body is read. A call that is under way
+// when its credential is revoked, or expires, ends then.
 func (s *Server) authenticate(next http.Handler) http.Handler {
 	refusals := connect.NewErrorWriter()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		credential, err := s.admit(r.Header.Get("Authorization"), r.URL.Path)
+		c, err := s.admit(r.Header.Get("Authorization"), r.URL.Path)
 		if err != nil {
 			_ = refusals.Write(w, r, err) // it fails only if the caller has gone
 			return
 		}
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, credential)))
+		ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), callKey{}, c))
+		defer cancel(nil)
+		defer context.AfterFunc(c.valid, func() { cancel(errNotAccepted) })()
+		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
 
-func (s *Server) admit(authorization, procedure string) (auth.Credential, error) {
+func (s *Server) admit(authorization, procedure string) (*call, error) {
 	token, err := auth.ParseToken(strings.TrimPrefix(authorization, "Bearer "))
 	if err != nil {
-		return auth.Credential{}, connect.NewError(connect.CodeUnauthenticated, errors.New("the request needs the header Authorization: Bearer TOKEN"))
+		return nil, connect.NewError(connect.CodeUnauthenticated, errors.New("the request needs the header Authorization: Bearer TOKEN"))
 	}
-	credential, ok := s.keyring.Find(auth.Hash(token.GetSecret()))
-	if !ok {
-		return credential, connect.NewError(connect.CodeUnauthenticated, errors.New("the cluster does not accept this token: it has expired or was revoked; ask for a new one"))
+	c, ok := &call{right: auth.Rules[procedure]}, false
+	if c.Credential, c.valid, ok = s.keyring.Find(auth.Hash(token.GetSecret())); !ok {
+		return nil, errNotAccepted
 	}
-	if !credential.May(procedure) {
-		purpose := map[auth.Role]string{
-			auth.User:    "a user's, for `skep login`; a machine joins with one from `skep node invite`",
-			auth.Node:    "a node's, and serves only its agent",
-			auth.Invited: "an invitation, for `skep agent --join`; `skep login` takes one from `skep user token`",
-		}[credential.Role]
-		return credential, connect.NewError(connect.CodePermissionDenied, errors.New("this token is "+purpose))
+	current := s.policy.Load()
+	if err := c.permit(current, c.right, nil); err != nil || c.Role != auth.User {
+		return c, err
 	}
-	return credential, nil
+	return c, s.rates.pace(c.Name, current.Limits(c.Name).GetRequests())
+}
+
+// permit gives auth.Permit's refusal its code.
+func (c *call) permit(p *policy.Policy, right auth.Right, object any) error {
+	switch err := auth.Permit(p, c.Credential, right, object); {
+	case c.valid.Err() != nil || errors.Is(err, auth.ErrNotAccepted):
+		return errNotAccepted
+	case err != nil:
+		return connect.NewError(connect.CodePermissionDenied, err)
+	}
+	return nil
+}
+
+func objectOf(job *core.Job) auth.Job {
+	return auth.Job{ID: job.ID, SubmittedAt: job.SubmittedAt, User: job.User, Spec: job.Spec}
+}
+
+// permitJob is the way by which every job reaches a handler. It takes what a lookup returned, and gives one answer for
+// a job that is not there and for one that the caller may not see.
+func (c *call) permitJob(p *policy.Policy, right auth.Right, id int64, job *core.Job, err error) (*core.Job, error) {
+	if err == nil {
+		err = c.permit(p, right, objectOf(job))
+	}
+	if errors.Is(err, auth.ErrHidden) {
+		err = store.ErrNotFound
+	}
+	if err != nil {
+		return nil, jobError(id, err)
+	}
+	return job, nil
+}
+
+// sees returns whether the caller may read a job.
+func (c *call) sees(p *policy.Policy) func(*core.Job) bool {
+	return func(job *core.Job) bool { return auth.Permit(p, c.Credential, auth.Read, objectOf(job)) == nil }
+}
+
+// job returns a job as it was last committed, if the caller has the right that their procedure takes.
+func (s *Server) job(ctx context.Context, id int64) (*core.Job, error) {
+	job, err := s.store.Job(ctx, id)
+	return caller(ctx).permitJob(s.policy.Load(), caller(ctx).right, id, job, err)
+}
+
+// causes reports a call that was cut off for its credential as that, whatever its handler made of it.
+type causes struct{}
+
+func withCause(ctx context.Context, err error) error {
+	if err != nil && errors.Is(context.Cause(ctx), errNotAccepted) {
+		return errNotAccepted
+	}
+	return err
+}
+
+func (causes) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc { return next }
+
+func (causes) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+	return next
+}
+
+func (causes) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
+		return withCause(ctx, next(ctx, conn))
+	}
 }
 
 // admitOwner makes sure that the home holds a valid token, so that whoever can read it acts as the owner.
-func (s *Server) admitOwner(ctx context.Context, owner string) error {
+func (s *Server) admitOwner(ctx context.Context) error {
+	s.admitting.Lock()
+	defer s.admitting.Unlock()
 	if target, err := client.Local(s.config.Home); err == nil {
-		if _, ok := s.keyring.Find(auth.Hash(target.Token.GetSecret())); ok {
+		if _, _, ok := s.keyring.Find(auth.Hash(target.Token.GetSecret())); ok {
 			return nil
 		}
 	}
-	secret, err := s.issue(ctx, auth.Credential{Role: auth.User, Name: owner})
-	if err != nil {
+	secret := auth.NewSecret()
+	if err := s.loop.do(ctx, func(step *step) error {
+		step.putCredential(auth.Credential{Hash: auth.Hash(secret), Role: auth.User, Name: s.owner, CreatedAt: time.Now().UnixNano()})
+		return nil
+	}); err != nil {
 		return err
 	}
 	return home.WriteFile(s.config.Home.OwnerToken(), []byte(auth.FormatToken(&api.Token{Secret: secret})+"\n"))
-}
-
-// issue stores a credential under a new secret.
-func (s *Server) issue(ctx context.Context, credential auth.Credential) ([]byte, error) {
-	secret := auth.NewSecret()
-	credential.Hash = auth.Hash(secret)
-	return secret, s.loop.do(ctx, func(step *step) error {
-		step.putCredential(credential)
-		return nil
-	})
 }

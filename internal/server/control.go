@@ -3,41 +3,54 @@ package server
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
 )
 
-// withJob runs act on a job in the loop.
-func (s *Server) withJob(ctx context.Context, id int64, act func(*core.Core, *core.Job) error) error {
-	return s.edit(ctx, id, nil, act)
+// look runs a question about a job in the loop.
+func (s *Server) look(ctx context.Context, id int64, ask func(*core.Core, *core.Job)) error {
+	return s.do(ctx, func(step *step, by *call) error {
+		job, err := step.job(by, by.right, id)
+		if err == nil {
+			ask(step.core, job)
+		}
+		return err
+	})
 }
 
-// edit is withJob for something that may give the job another manifest.
-func (s *Server) edit(ctx context.Context, id int64, edit *api.Edit, act func(*core.Core, *core.Job) error) error {
-	manifest := edit.GetSpec().GetManifest()
-	return s.doWithFiles(ctx, manifest, nil, func(step *step) error {
-		job, err := step.job(id)
+// act changes a job in the loop, with an edit if that is set. What is done to another user's job is audited.
+func (s *Server) act(ctx context.Context, id int64, action string, edit *api.Edit, act func(*core.Core, *core.Job) error) error {
+	var manifest string
+	if slices.Contains(edit.GetFields(), spec.ManifestField) {
+		manifest = edit.GetSpec().GetManifest()
+	}
+	return s.doWithFiles(ctx, manifest, nil, func(step *step, by *call) error {
+		job, err := step.job(by, max(by.right, auth.ToEdit(edit.GetFields())), id)
 		if err == nil {
 			err = act(step.core, job)
 		}
-		if err == nil {
-			step.useManifest(id, manifest)
+		if err != nil {
+			return err
 		}
-		return err
+		if step.useManifest(job, manifest); job.User != by.Name {
+			step.audit(by, action, "%s", strings.Join(append([]string{fmt.Sprintf("job %d of %s", id, job.User)}, edit.GetFields()...), "  "))
+		}
+		return nil
 	})
 }
 
 // ListShares describes what a job holds.
 func (s *Server) ListShares(ctx context.Context, request *api.GetJobRequest) (*api.ListSharesResponse, error) {
 	response := &api.ListSharesResponse{}
-	return response, s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error {
-		response.Shares = c.Shares(job)
-		return nil
-	})
+	return response, s.look(ctx, request.GetJob(), func(c *core.Core, job *core.Job) { response.Shares = c.Shares(job) })
 }
 
 // Cancel ends a job or one of its tasks.
@@ -46,7 +59,7 @@ func (s *Server) Cancel(ctx context.Context, request *api.CancelRequest) (*api.J
 	if err != nil {
 		return nil, err
 	}
-	if err := s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error {
+	if err := s.act(ctx, request.GetJob(), "job cancel", nil, func(c *core.Core, job *core.Job) error {
 		if request.Index == nil {
 			c.Cancel(job)
 		} else {
@@ -61,7 +74,7 @@ func (s *Server) Cancel(ctx context.Context, request *api.CancelRequest) (*api.J
 
 // Set edits a live job.
 func (s *Server) Set(ctx context.Context, request *api.SetRequest) (*api.Job, error) {
-	if err := s.edit(ctx, request.GetJob(), request.GetEdit(), func(c *core.Core, job *core.Job) error { return c.Set(job, request.GetEdit()) }); err != nil {
+	if err := s.act(ctx, request.GetJob(), "job set", request.GetEdit(), func(c *core.Core, job *core.Job) error { return c.Set(job, request.GetEdit()) }); err != nil {
 		return nil, err
 	}
 	return s.GetJob(ctx, &api.GetJobRequest{Job: request.GetJob()})
@@ -69,22 +82,16 @@ func (s *Server) Set(ctx context.Context, request *api.SetRequest) (*api.Job, er
 
 // Remove cancels a job and deletes all that is stored of it.
 func (s *Server) Remove(ctx context.Context, request *api.GetJobRequest) (*api.RemoveResponse, error) {
-	return &api.RemoveResponse{}, s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error {
+	return &api.RemoveResponse{}, s.act(ctx, request.GetJob(), "job rm", nil, func(c *core.Core, job *core.Job) error {
 		c.Remove(job)
 		return nil
 	})
 }
 
 // Why says what a job waits for.
-func (s *Server) Why(ctx context.Context, request *api.GetJobRequest) (*api.WhyResponse, error) {
-	response := &api.WhyResponse{}
-	if err := s.withJob(ctx, request.GetJob(), func(c *core.Core, job *core.Job) error {
-		response.Reasons, response.State = c.Why(job), job.State()
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-	return response, nil
+func (s *Server) Why(ctx context.Context, request *api.GetJobRequest) (response *api.WhyResponse, err error) {
+	err = s.look(ctx, request.GetJob(), func(c *core.Core, job *core.Job) { response = c.Why(job, caller(ctx).sees(c.Policy())) })
+	return response, err
 }
 
 // Retry runs failed and cancelled tasks again.
@@ -104,6 +111,9 @@ func (s *Server) Retry(ctx context.Context, request *api.RetryRequest) (*api.Ret
 	}
 	if request.GetKey() != "" && chosen.job.RetryKey == request.GetKey() {
 		return &api.RetryResponse{Tasks: max(chosen.job.Waiting+chosen.job.Running, 1)}, nil
+	}
+	if chosen.job.Spec.GetGang() {
+		chosen.From, chosen.To = 0, chosen.job.Total
 	}
 	retry := core.Retry{Key: request.GetKey(), Edit: request.GetEdit()}
 	response := &api.RetryResponse{}
@@ -128,5 +138,5 @@ func (s *Server) Retry(ctx context.Context, request *api.RetryRequest) (*api.Ret
 		}
 		return response, nil
 	}
-	return response, s.edit(ctx, request.GetJob(), retry.Edit, func(c *core.Core, job *core.Job) error { return c.Retry(job, retry) })
+	return response, s.act(ctx, request.GetJob(), "job retry", retry.Edit, func(c *core.Core, job *core.Job) error { return c.Retry(job, retry) })
 }

@@ -10,7 +10,13 @@ import (
 	"github.com/skep/skep/internal/store"
 )
 
-func invalid(err error) error { return connect.NewError(connect.CodeInvalidArgument, err) }
+// invalid gives an error its code, unless it has one.
+func invalid(err error) error {
+	if _, coded := errors.AsType[*connect.Error](err); coded {
+		return err
+	}
+	return connect.NewError(connect.CodeInvalidArgument, err)
+}
 
 func notFound(format string, args ...any) error {
 	return connect.NewError(connect.CodeNotFound, fmt.Errorf(format, args...))
@@ -19,19 +25,19 @@ func notFound(format string, args ...any) error {
 // apiError gives a refusal of the core its code.
 func apiError(err error) error {
 	refusal, ok := errors.AsType[*core.Refusal](err)
-	switch {
-	case !ok:
+	if !ok {
 		return err
-	case refusal.NotFound:
-		return connect.NewError(connect.CodeNotFound, err)
 	}
-	return connect.NewError(connect.CodeFailedPrecondition, err)
+	return connect.NewError([...]connect.Code{
+		core.Impossible: connect.CodeFailedPrecondition, core.NotFound: connect.CodeNotFound,
+		core.Forbidden: connect.CodePermissionDenied, core.Exhausted: connect.CodeResourceExhausted,
+	}[refusal.Ground], err)
 }
 
 // jobError names the job that the store did not find.
 func jobError(id int64, err error) error {
 	if errors.Is(err, store.ErrNotFound) {
-		return notFound("there is no job %d; `skep jobs --all` lists them", id)
+		return notFound("there is no job %d that you may see; `skep jobs --all` lists them", id)
 	}
 	return err
 }

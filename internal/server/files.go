@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/ship"
 	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
@@ -29,6 +30,7 @@ type fileGuard struct {
 	// claims holds when each file was last uploaded or asked about. A claim that a restart loses only costs
 	// its client another upload.
 	claims sync.Map
+	adding sync.Mutex
 }
 
 // FindMissing says which files must be uploaded.
@@ -38,23 +40,38 @@ func (s *Server) FindMissing(ctx context.Context, request *api.Hashes) (*api.Has
 	}
 	s.files.RLock()
 	defer s.files.RUnlock()
-	found, missing, err := s.store.Files(ctx, request.GetHashes())
+	found, missing, err := s.store.Files(ctx, store.FileIDs(caller(ctx).Name, request.GetHashes()...))
 	for _, file := range found {
-		s.files.claims.Store(file.Hash, time.Now())
+		s.files.claims.Store(file.ID, time.Now())
 	}
 	return &api.Hashes{Hashes: missing}, err
 }
 
 // Upload puts the files of one stream into one blob, so that many small ones cost one sync.
 func (s *Server) Upload(ctx context.Context, stream *connect.ClientStream[api.FilePieces]) (*api.UploadResponse, error) {
+	// room fails unless the user may store so many more bytes, and returns how many they may.
+	room := func(bytes int64) (left int64, err error) {
+		err = s.do(ctx, func(step *step, by *call) (err error) {
+			left, err = step.core.RoomToStore(by.Name, bytes)
+			return err
+		})
+		return left, err
+	}
+	left, err := room(0)
+	if err != nil {
+		return nil, err
+	}
 	var files []store.File
 	blob, err := s.blobs.Put(func(w io.Writer) error {
 		var start int64
 		return ship.Receive(stream, func(hash string, contents io.Reader) error {
-			size, err := io.Copy(w, io.LimitReader(contents, spec.MaxFileBytes+1))
-			files, start = append(files, store.File{Hash: hash, Extent: store.Extent{Start: start, Size: size}}), start+size
+			size, err := io.Copy(w, io.LimitReader(contents, min(spec.MaxFileBytes, left-start)+1))
+			files, start = append(files, store.File{ID: store.FileIDs(caller(ctx).Name, hash)[0], Extent: store.Extent{Start: start, Size: size}}), start+size
 			if size > spec.MaxFileBytes || len(files) > spec.MaxShippedFiles+1 {
 				return invalid(errors.New("too large a file, or too many"))
+			} else if start > left {
+				_, err = room(start)
+				return cmp.Or(err, error(connect.NewError(connect.CodeUnavailable, errors.New("room was freed during the upload"))))
 			}
 			return err
 		})
@@ -65,54 +82,74 @@ func (s *Server) Upload(ctx context.Context, stream *connect.ClientStream[api.Fi
 		return nil, err
 	}
 	defer s.discard(context.WithoutCancel(ctx), blob)
+	ids := make([]store.FileID, len(files))
 	for i := range files {
-		files[i].Blob = blob
-		s.files.claims.Store(files[i].Hash, time.Now())
+		files[i].Blob, ids[i] = blob, files[i].ID
+		s.files.claims.Store(ids[i], time.Now())
 	}
-	return &api.UploadResponse{}, s.loop.do(ctx, func(step *step) error {
+	// Only what is new counts against the user, so no other upload may come between looking and committing.
+	s.files.adding.Lock()
+	defer s.files.adding.Unlock()
+	known, _, err := s.store.Files(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	counted, added := map[store.FileID]bool{}, int64(0)
+	for i, file := range slices.Concat(known, files) {
+		if i >= len(known) && !counted[file.ID] {
+			added += file.Size
+		}
+		counted[file.ID] = true
+	}
+	return &api.UploadResponse{}, s.do(ctx, func(step *step, by *call) error {
+		if _, err := step.core.RoomToStore(by.Name, added); err != nil {
+			return err
+		}
+		step.core.Upload(by.Name, added)
 		step.commit.Files = append(step.commit.Files, files...)
 		return nil
 	})
 }
 
-// doWithFiles is the loop's do for a request that refers to a manifest or to files, which must exist.
-func (s *Server) doWithFiles(ctx context.Context, manifest string, hashes []string, apply func(*step) error) error {
+// doWithFiles is do for a request that refers to a manifest or to files, which the caller must have uploaded.
+func (s *Server) doWithFiles(ctx context.Context, manifest string, hashes []string, apply func(*step, *call) error) error {
 	if manifest == "" && len(hashes) == 0 {
-		return s.loop.do(ctx, apply)
+		return s.do(ctx, apply)
 	}
 	s.files.RLock()
 	defer s.files.RUnlock()
+	ids := store.FileIDs(caller(ctx).Name, hashes...)
 	if manifest != "" {
-		listed, err := s.listedFiles(ctx, manifest)
+		listed, err := s.listedFiles(ctx, store.FileIDs(caller(ctx).Name, manifest)[0])
 		if err != nil {
 			return err
 		}
-		hashes = slices.Concat(hashes, listed)
+		ids = append(ids, listed...)
 	}
-	if _, err := s.findFiles(ctx, hashes); err != nil {
+	if _, err := s.findFiles(ctx, ids); err != nil {
 		return err
 	}
-	if err := s.loop.do(ctx, apply); err != nil {
+	if err := s.do(ctx, apply); err != nil {
 		return err
 	}
-	for _, hash := range append(hashes, manifest) {
-		s.files.claims.Delete(hash)
+	for _, id := range ids {
+		s.files.claims.Delete(id)
 	}
 	return nil
 }
 
 // findFiles fails with CodeAborted, which asks the client to upload again, unless all the files are stored.
-func (s *Server) findFiles(ctx context.Context, hashes []string) ([]store.File, error) {
-	found, missing, err := s.store.Files(ctx, hashes)
+func (s *Server) findFiles(ctx context.Context, ids []store.FileID) ([]store.File, error) {
+	found, missing, err := s.store.Files(ctx, ids)
 	if err == nil && len(missing) > 0 {
 		return nil, connect.NewError(connect.CodeAborted, fmt.Errorf("the server lacks %s, such as %.64s", spec.Count(int64(len(missing)), "file"), missing[0]))
 	}
 	return found, err
 }
 
-// listedFiles returns the hashes in a manifest, which it checks.
-func (s *Server) listedFiles(ctx context.Context, hash string) ([]string, error) {
-	found, err := s.findFiles(ctx, []string{hash})
+// listedFiles returns a manifest, which it checks, and the files that it lists.
+func (s *Server) listedFiles(ctx context.Context, id store.FileID) ([]store.FileID, error) {
+	found, err := s.findFiles(ctx, []store.FileID{id})
 	if err != nil {
 		return nil, err
 	}
@@ -127,29 +164,30 @@ func (s *Server) listedFiles(ctx context.Context, hash string) ([]string, error)
 	if err != nil {
 		return nil, invalid(err)
 	}
-	return ship.Hashes(manifest), nil
+	owner, _ := id.Split()
+	return append(store.FileIDs(owner, ship.Hashes(manifest)...), id), nil
 }
 
-func (s *step) useManifest(job int64, hash string) {
+func (s *step) useManifest(job *core.Job, hash string) {
 	if hash != "" {
-		s.commit.Uses = append(s.commit.Uses, store.Use{Job: job, Hash: hash, Manifest: true})
+		s.commit.Uses = append(s.commit.Uses, store.Use{Job: job.ID, File: store.FileIDs(job.User, hash)[0], Manifest: true})
 	}
 }
 
 // listedByJob returns the files in a job's manifests or, for job 0, in every job's.
-func (s *Server) listedByJob(ctx context.Context, job int64) (map[string]bool, error) {
+func (s *Server) listedByJob(ctx context.Context, job int64) (map[store.FileID]bool, error) {
 	manifests, err := s.store.Manifests(ctx, job)
 	if err != nil {
 		return nil, err
 	}
-	listed := map[string]bool{}
+	listed := map[store.FileID]bool{}
 	for _, manifest := range manifests {
-		hashes, err := s.listedFiles(ctx, manifest)
+		ids, err := s.listedFiles(ctx, manifest)
 		if err != nil {
 			return nil, err
 		}
-		for _, hash := range hashes {
-			listed[hash] = true
+		for _, id := range ids {
+			listed[id] = true
 		}
 	}
 	return listed, nil
@@ -159,30 +197,32 @@ func (s *Server) listedByJob(ctx context.Context, job int64) (map[string]bool, e
 func (s *Server) Fetch(ctx context.Context, request *api.FetchRequest, stream *connect.ServerStream[api.FilePieces]) error {
 	refused := connect.NewError(connect.CodePermissionDenied, errors.New("those files are not of a job that this node runs"))
 	var job int64
+	var owner string
 	if err := s.loop.do(ctx, func(step *step) error {
 		share := step.core.Share(request.GetShare())
 		if share == nil || share.Node != caller(ctx).Name {
 			return refused
 		}
-		job = share.JobID
+		job, owner = share.JobID, step.core.Job(share.JobID).User
 		return nil
 	}); err != nil {
 		return err
 	}
-	var listed map[string]bool
-	for _, hash := range request.GetHashes() {
-		if listed[hash] {
+	var listed map[store.FileID]bool
+	ids := store.FileIDs(owner, request.GetHashes()...)
+	for _, id := range ids {
+		if listed[id] {
 			continue
 		}
-		uses, err := s.store.Uses(ctx, job, hash)
+		uses, err := s.store.Uses(ctx, job, id)
 		if err == nil && !uses && listed == nil {
 			listed, err = s.listedByJob(ctx, job)
 		}
-		if err != nil || !uses && !listed[hash] {
+		if err != nil || !uses && !listed[id] {
 			return cmp.Or(err, error(refused))
 		}
 	}
-	files, err := s.findFiles(ctx, request.GetHashes())
+	files, err := s.findFiles(ctx, ids)
 	if err != nil {
 		return err
 	}
@@ -192,7 +232,8 @@ func (s *Server) Fetch(ctx context.Context, request *api.FetchRequest, stream *c
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(sender.Add(file.Hash, io.NewSectionReader(contents, file.Start, file.Size)), contents.Close()); err != nil {
+		_, hash := file.ID.Split()
+		if err := errors.Join(sender.Add(hash, io.NewSectionReader(contents, file.Start, file.Size)), contents.Close()); err != nil {
 			return err
 		}
 	}
@@ -203,9 +244,9 @@ func (s *Server) Fetch(ctx context.Context, request *api.FetchRequest, stream *c
 func (s *Server) collectFiles(ctx context.Context) error {
 	s.files.Lock()
 	defer s.files.Unlock()
-	s.files.claims.Range(func(hash, at any) bool {
+	s.files.claims.Range(func(id, at any) bool {
 		if claimed, _ := at.(time.Time); time.Since(claimed) > claimLife {
-			s.files.claims.Delete(hash)
+			s.files.claims.Delete(id)
 		}
 		return true
 	})
@@ -213,20 +254,23 @@ func (s *Server) collectFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for after := ""; ; {
+	for after := store.FileID(""); ; {
 		files, err := s.store.UnusedFiles(ctx, after)
 		if err != nil || len(files) == 0 {
 			return err
 		}
-		var hashes, blobs []string
-		for _, file := range files {
-			if _, claimed := s.files.claims.Load(file.Hash); !claimed && !listed[file.Hash] {
-				hashes, blobs = append(hashes, file.Hash), append(blobs, file.Blob)
-			}
-			after = file.Hash
-		}
+		after = files[len(files)-1].ID
+		files = slices.DeleteFunc(files, func(file store.File) bool {
+			_, claimed := s.files.claims.Load(file.ID)
+			return claimed || listed[file.ID]
+		})
+		var blobs []string
 		if err := s.loop.do(ctx, func(step *step) error {
-			step.commit.Forgotten = append(step.commit.Forgotten, hashes...)
+			for _, file := range files {
+				owner, _ := file.ID.Split()
+				step.core.Upload(owner, -file.Size)
+				step.commit.Forgotten, blobs = append(step.commit.Forgotten, file.ID), append(blobs, file.Blob)
+			}
 			return nil
 		}); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -15,9 +16,9 @@ import (
 
 // GetJob returns a job as it was last committed.
 func (s *Server) GetJob(ctx context.Context, request *api.GetJobRequest) (*api.Job, error) {
-	job, err := s.store.Job(ctx, request.GetJob())
+	job, err := s.job(ctx, request.GetJob())
 	if err != nil {
-		return nil, jobError(request.GetJob(), err)
+		return nil, err
 	}
 	return job.Status(), nil
 }
@@ -27,9 +28,9 @@ func (s *Server) await(ctx context.Context, id int64, done func(*core.Job) (bool
 	changed, remove := s.watch.add(id, false)
 	defer remove()
 	for {
-		job, err := s.store.Job(ctx, id)
+		job, err := s.job(ctx, id)
 		if err != nil {
-			return jobError(id, err)
+			return err
 		}
 		if finished, err := done(job); finished || err != nil {
 			return err
@@ -45,23 +46,40 @@ func (s *Server) WatchJob(ctx context.Context, request *api.GetJobRequest, strea
 	return s.await(ctx, request.GetJob(), func(job *core.Job) (bool, error) { return job.EndedAt != 0, stream.Send(job.Status()) })
 }
 
-// ListJobs sends jobs in order.
-func (s *Server) ListJobs(ctx context.Context, request *api.ListJobsRequest, stream *connect.ServerStream[api.ListJobsResponse]) error {
-	for after := int64(0); ; {
-		jobs, err := s.store.Jobs(ctx, after, request.GetAll())
-		if err != nil || len(jobs) == 0 {
+// ListJobs sends the jobs that the caller may see, in order.
+func (s *Server) ListJobs(ctx context.Context, request *api.ListJobsRequest, stream *connect.ServerStream[api.ListJobsResponse]) (err error) {
+	by, current := caller(ctx), s.policy.Load()
+	sees := by.sees(current)
+	query := store.JobQuery{Anyone: by.isAdmin(current), User: by.Name, Projects: current.Overseen(by.Name), Wanted: sees}
+	if user := request.GetUser(); user != "" {
+		query = store.JobQuery{User: user, Wanted: func(job *core.Job) bool { return job.User == user && sees(job) }}
+	}
+	var recent []*core.Job
+	for after, first := int64(0), true; first || after != 0; first = false {
+		var jobs []*core.Job
+		// The recent ones are read second, so that a job that ends meanwhile is in both rather than in neither.
+		if jobs, after, err = s.store.Jobs(ctx, query, after, request.GetAll()); err == nil && first && !request.GetAll() {
+			recent, err = s.store.RecentJobs(ctx, query)
+		}
+		if err != nil {
 			return err
 		}
+		for len(recent) > 0 && (after == 0 || recent[0].ID <= after) {
+			jobs, recent = slices.Insert(jobs, 0, recent[0]), recent[1:]
+		}
+		slices.SortStableFunc(jobs, func(a, b *core.Job) int { return cmp.Compare(a.ID, b.ID) })
+		jobs = slices.CompactFunc(jobs, func(a, b *core.Job) bool { return a.ID == b.ID })
 		for some := range slices.Chunk(jobs, api.MaxRequest/spec.MaxSpecBytes/2) {
 			page := &api.ListJobsResponse{}
 			for _, job := range some {
-				page.Jobs, after = append(page.Jobs, job.Status()), job.ID
+				page.Jobs = append(page.Jobs, job.Status())
 			}
 			if err := stream.Send(page); err != nil {
 				return err
 			}
 		}
 	}
+	return nil
 }
 
 // choice is a job, and the tasks of it that a request names.
@@ -73,9 +91,9 @@ type choice struct {
 
 // choose selects the task with an index, or all if that is nil.
 func (s *Server) choose(ctx context.Context, id int64, index *int64) (*choice, error) {
-	job, err := s.store.Job(ctx, id)
+	job, err := s.job(ctx, id)
 	if err != nil {
-		return nil, jobError(id, err)
+		return nil, err
 	}
 	tasks, err := spec.NewTasks(job.Spec)
 	if err != nil {

@@ -84,6 +84,9 @@ func (s *Server) Attach(ctx context.Context, stream *connect.BidiStream[api.Repo
 func (s *Server) receive(l *link, stream *connect.BidiStream[api.Report, api.Orders]) error {
 	for {
 		report, err := stream.Receive()
+		if machine := report.GetHello().GetMachine(); machine != nil && machine.GetAddress() == "" {
+			machine.Address = s.addressOf(stream.Peer().Addr)
+		}
 		if err == nil {
 			err = s.report(l, report)
 		}
@@ -118,8 +121,8 @@ func (s *Server) report(l *link, report *api.Report) error {
 		if l.ctx.Err() != nil || current != l && report.GetHello() == nil {
 			return errReplaced
 		}
-		if _, valid := s.keyring.Find(caller(l.ctx).Hash); !valid {
-			return errReplaced // it was revoked after the stream was opened
+		if caller(l.ctx).valid.Err() != nil {
+			return errNotAccepted
 		}
 		if err := step.core.Report(l.node, report); err != nil {
 			return err

@@ -71,11 +71,12 @@ var errStopping = connect.NewError(connect.CodeUnavailable, errors.New("the serv
 func (l *loop) load() (*store.State, error) {
 	// Loading only ever adds to the heap, so the collector's usual allowance would double its peak.
 	defer debug.SetGCPercent(debug.SetGCPercent(20))
-	state, err := l.server.store.Load(ownerName())
+	state, err := l.server.store.Load(newOwner())
 	if err != nil {
 		return nil, err
 	}
 	l.core = core.New(l.server.coreConfig(), state.Snapshot, time.Now().UnixNano())
+	l.server.policy.Store(state.Policy)
 	l.server.keyring.Reset(state.Credentials)
 	state.Snapshot = core.Snapshot{} // or it would keep every job in memory
 	return state, nil
@@ -142,6 +143,7 @@ func (l *loop) cycle(group []*request) error {
 }
 
 func (l *loop) publish(changes *store.Commit) {
+	l.server.policy.Store(l.core.Policy())
 	for job, pages := range changes.Items {
 		l.server.newest.keep(job, pages[len(pages)-1])
 	}
@@ -163,22 +165,25 @@ func (l *loop) publish(changes *store.Commit) {
 	}
 }
 
-// job returns a job for the core to act on, whether it is live or has ended.
-func (s *step) job(id int64) (*core.Job, error) {
-	job := s.core.Job(id)
-	if job == nil {
-		job, err := s.server.store.WriterJob(id)
-		return job, jobError(id, err)
-	}
-	if job.Removed {
-		return nil, jobError(id, store.ErrNotFound)
-	}
-	return job, nil
+// do is the loop's do for a caller, who must still have their procedure's right when their turn comes.
+func (s *Server) do(ctx context.Context, apply func(*step, *call) error) error {
+	by := caller(ctx)
+	return s.loop.do(ctx, func(step *step) error {
+		if err := by.permit(step.core.Policy(), by.right, nil); err != nil {
+			return err
+		}
+		return apply(step, by)
+	})
 }
 
-func (s *step) putCredential(credential auth.Credential) {
-	s.commit.Credentials = append(s.commit.Credentials, credential)
-	s.server.keyring.Put(credential)
+// job returns a job for the core to act on, whether it is live or has ended, if the caller has a right over it.
+func (s *step) job(by *call, right auth.Right, id int64) (job *core.Job, err error) {
+	if job = s.core.Job(id); job == nil {
+		job, err = s.server.store.WriterJob(id)
+	} else if job.Removed {
+		err = store.ErrNotFound
+	}
+	return by.permitJob(s.core.Policy(), right, id, job, err)
 }
 
 // put sets an entry of a map that most steps never need.

@@ -9,6 +9,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
 )
@@ -34,8 +35,9 @@ func (s *Server) ReadOutput(ctx context.Context, request *api.ReadOutputRequest,
 	for {
 		chosen.From = o.position
 		page, err := s.store.Tasks(ctx, chosen.TaskQuery)
-		if err != nil {
-			return jobError(chosen.Job, err)
+		// The job may no longer be shared.
+		if _, err := caller(ctx).permitJob(s.policy.Load(), auth.Read, chosen.Job, page.Job, err); err != nil {
+			return err
 		}
 		if err := o.readPrinted(ctx); err != nil {
 			return err

@@ -16,6 +16,10 @@ import (
 func (s *Server) ReadResults(ctx context.Context, request *api.ReadResultsRequest, stream *connect.ServerStream[api.ReadResultsResponse]) error {
 	changed, remove := s.watch.add(request.GetJob(), true)
 	defer remove()
+	job, err := s.job(ctx, request.GetJob())
+	if err != nil {
+		return err
+	}
 	for after, more := request.GetAfter(), true; ; {
 		var results []store.Result
 		var ended *core.Job
@@ -26,6 +30,11 @@ func (s *Server) ReadResults(ctx context.Context, request *api.ReadResultsReques
 		if results == nil {
 			if results, more, ended, err = s.store.Results(ctx, request.GetJob(), after); err != nil || ctx.Err() != nil {
 				return cmp.Or(ctx.Err(), jobError(request.GetJob(), err))
+			}
+		}
+		if job.User != caller(ctx).Name { // it may no longer be shared
+			if _, err := s.job(ctx, job.ID); err != nil {
+				return err
 			}
 		}
 		message := &api.ReadResultsResponse{}

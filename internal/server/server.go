@@ -11,11 +11,10 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"os/user"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -25,6 +24,8 @@ import (
 	"github.com/skep/skep/internal/blob"
 	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/home"
+	"github.com/skep/skep/internal/policy"
+	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
 )
 
@@ -49,10 +50,16 @@ type Server struct {
 	store   *store.Store
 	blobs   *blob.Folder
 	keyring auth.Keyring
-	loop    *loop
-	watch   watchers
-	newest  newestPages
-	files   fileGuard
+	// policy is the core's, as it was last committed.
+	policy atomic.Pointer[policy.Policy]
+	rates  rates
+	// owner is the user whose token the home holds. admitting is held while that is replaced.
+	owner     string
+	admitting sync.Mutex
+	loop      *loop
+	watch     watchers
+	newest    newestPages
+	files     fileGuard
 	// purgeable is signalled when a removed job has ended.
 	purgeable chan struct{}
 	// retrying is held from reading which tasks failed until they are committed as waiting.
@@ -112,7 +119,7 @@ func (s *Server) serve(ctx context.Context, state *store.State, ready func(strin
 	if err != nil {
 		return err
 	}
-	s.fingerprint = fingerprint
+	s.fingerprint, s.owner = fingerprint, state.Owner
 	remote, err := s.listenTCP()
 	if err != nil {
 		return err
@@ -130,7 +137,7 @@ func (s *Server) serve(ctx context.Context, state *store.State, ready func(strin
 	defer cancel(nil)
 	workers.Go(func() { s.loop.run(ctx) })
 	workers.Go(func() { s.purge(ctx, earlierBlobs) })
-	if err := s.admitOwner(ctx, state.Owner); err != nil {
+	if err := s.admitOwner(ctx); err != nil {
 		return err
 	}
 	local, err := home.Listen(s.config.Home.Socket())
@@ -152,10 +159,11 @@ func (s *Server) serve(ctx context.Context, state *store.State, ready func(strin
 
 func (s *Server) httpServer() *http.Server {
 	// Compression costs more than it saves on the networks that clusters have.
-	options := connect.WithHandlerOptions(connect.WithCompression("gzip", nil, nil), connect.WithReadMaxBytes(api.MaxRequest))
+	options := connect.WithHandlerOptions(connect.WithCompression("gzip", nil, nil), connect.WithReadMaxBytes(api.MaxRequest), connect.WithInterceptors(causes{}))
 	mux := http.NewServeMux()
 	mux.Handle(api.NewJobServiceHandler(s, options))
-	mux.Handle(api.NewClusterServiceHandler(s, options))
+	mux.Handle(api.NewClusterServiceHandler(s, options, connect.WithReadMaxBytes(spec.MaxSpecBytes)))
+	mux.Handle(api.NewAdminServiceHandler(s, options, connect.WithReadMaxBytes(spec.MaxDeclarationBytes)))
 	mux.Handle(api.NewNodeServiceHandler(s, options, connect.WithReadMaxBytes(api.MaxReport)))
 	protocols := &http.Protocols{}
 	protocols.SetHTTP1(true)
@@ -174,11 +182,3 @@ func (s *Server) httpServer() *http.Server {
 
 // coreConfig is the part of the configuration that the core takes.
 func (s *Server) coreConfig() core.Config { return core.Config{NodeTimeout: s.config.NodeTimeout} }
-
-// ownerName is the name that a new cluster gives its owner.
-func ownerName() string {
-	if current, err := user.Current(); err == nil {
-		return current.Username
-	}
-	return cmp.Or(os.Getenv("USER"), "owner")
-}

@@ -40,27 +40,36 @@ func (s *Server) Submit(ctx context.Context, request *api.SubmitRequest) (*api.S
 	}
 	defer s.discard(ctx, blob)
 
-	var id int64
-	err = s.doWithFiles(ctx, job.Spec.GetManifest(), nil, func(step *step) (err error) {
-		if id, err = step.submittedAs(job.User, job.Key); id != 0 || err != nil {
+	response, size := &api.SubmitResponse{}, int64(proto.Size(request))
+	return response, s.doWithFiles(ctx, job.Spec.GetManifest(), nil, func(step *step, _ *call) (err error) {
+		if response.Job, err = step.submittedAs(job.User, job.Key); response.GetJob() != 0 || err != nil {
 			return err
 		}
-		if err := step.core.Submit(job); err != nil {
+		if response.Notice, err = step.core.Submit(job, size); err != nil {
 			return err
 		}
-		id = job.ID
-		put(&step.submitted, [2]string{job.User, job.Key}, id)
-		step.useManifest(id, job.Spec.GetManifest())
+		response.Job = job.ID
+		put(&step.submitted, [2]string{job.User, job.Key}, job.ID)
+		step.useManifest(job, job.Spec.GetManifest())
 		put(&step.commit.Environments, job.Environment, environment)
 		if len(pages) > 0 {
-			put(&step.commit.Items, id, pages)
+			put(&step.commit.Items, job.ID, pages)
 		}
 		return nil
 	})
+}
+
+// Check refuses a job that Submit would, as far as that is for its spec.
+func (s *Server) Check(ctx context.Context, request *api.CheckRequest) (*api.SubmitResponse, error) {
+	command, err := spec.Validate(request.GetSpec())
 	if err != nil {
-		return nil, err
+		return nil, invalid(err)
 	}
-	return &api.SubmitResponse{Job: id}, nil
+	response := &api.SubmitResponse{}
+	return response, s.do(ctx, func(step *step, by *call) (err error) {
+		response.Notice, err = step.core.Admit(by.Name, request.GetSpec(), command.Total, 0)
+		return err
+	})
 }
 
 // Append adds items to an open job.
@@ -74,16 +83,17 @@ func (s *Server) Append(ctx context.Context, request *api.AppendRequest) (*api.A
 		return nil, fmt.Errorf("the server cannot store the items: %w", err)
 	}
 	defer s.discard(ctx, blob)
-	return &api.AppendResponse{}, s.doWithFiles(ctx, "", files, func(step *step) error {
-		job, err := step.job(request.GetJob())
+	size := int64(proto.Size(request.GetItems()))
+	return &api.AppendResponse{}, s.doWithFiles(ctx, "", files, func(step *step, by *call) error {
+		job, err := step.job(by, by.right, request.GetJob())
 		if err != nil {
 			return err
 		}
-		added, err := step.core.Append(job, request.GetFirst(), int64(len(request.GetItems().GetValues())), largest, request.GetSeal())
+		added, err := step.core.Append(job, request.GetFirst(), int64(len(request.GetItems().GetValues())), largest, size, request.GetSeal())
 		if added {
 			put(&step.commit.Items, job.ID, append(step.commit.Items[job.ID], pages...))
-			for _, hash := range files {
-				step.commit.Uses = append(step.commit.Uses, store.Use{Job: job.ID, Hash: hash})
+			for _, file := range store.FileIDs(job.User, files...) {
+				step.commit.Uses = append(step.commit.Uses, store.Use{Job: job.ID, File: file})
 			}
 		}
 		return err

@@ -23,21 +23,30 @@ const (
 )
 
 // Submit sends a job's parcel, if it has one, and submits the job. Once that has begun it is seen through
-// whatever becomes of ctx, so that no job is left that its submitter does not know of.
+// whatever becomes of ctx, so that no job is left that its submitter does not know of. say, if set, is told how much
+// is shipped, and Notify on the client what the server remarks.
 func Submit(ctx context.Context, c *client.Client, request *api.SubmitRequest, parcel *Parcel, say func(string)) (job int64, err error) {
 	request.Key = client.NewKey()
 	submit := func() error {
 		response, err := client.Call(context.WithoutCancel(ctx), c, c.Submit, request)
-		job = response.GetJob()
+		if job = response.GetJob(); response.GetNotice() != "" && c.Notify != nil {
+			c.Notify(response.GetNotice())
+		}
 		return err
 	}
-	if err = context.Cause(ctx); err == nil && parcel == nil {
+	if err = context.Cause(ctx); err == nil && (parcel != nil || len(request.GetValues()) > checkedValues) {
+		_, err = client.Call(ctx, c, c.Check, &api.CheckRequest{Spec: request.GetSpec()})
+	}
+	if err == nil && parcel == nil {
 		err = submit()
 	} else if err == nil {
 		err = parcel.Send(ctx, c, request.GetSpec(), say, submit)
 	}
 	return job, err
 }
+
+// checkedValues is the length of a list from which it is worth asking first whether the job would be refused.
+const checkedValues = 1000
 
 // Send uploads the parcel, names it in a spec, and calls use. It tells say, if that is set, how much it sends.
 func (p *Parcel) Send(ctx context.Context, c *client.Client, job *api.JobSpec, say func(string), use func() error) error {

@@ -88,7 +88,7 @@ func (w *world) run(harsh bool) {
 		}
 		if len(w.jobs) > 0 && w.random.IntN(5) == 0 {
 			if job := w.job(w.jobs[w.random.IntN(len(w.jobs))]); job != nil {
-				_, _ = w.core.Append(job, job.Total, w.random.Int64N(20), 1, w.random.IntN(8) == 0) // most are not open
+				_, _ = w.core.Append(job, job.Total, w.random.Int64N(20), 1, 1, w.random.IntN(8) == 0) // most are not open
 			}
 		}
 		if w.random.IntN(150) == 0 {
@@ -142,7 +142,13 @@ func (w *world) stepNode(p *peer, harsh bool) {
 }
 
 func (w *world) harm(p *peer) {
-	switch w.random.IntN(6) {
+	switch w.random.IntN(9) {
+	case 6:
+		w.apply(fmt.Sprintf("{kind: cluster, patience: %dms, max_wait: 3s, starts_per_node: %d}", w.random.IntN(300), 1+w.random.IntN(50)))
+	case 7:
+		w.apply(fmt.Sprintf("{kind: project, name: default, everyone: true, quota: {cpus: %d}}", 2+w.random.IntN(9)))
+	case 8:
+		w.apply("{kind: pool, name: aside, nodes: [" + p.Name + "]}")
 	case 0:
 		w.hangUp(p)
 		p.Reboot()
@@ -171,21 +177,31 @@ func (w *world) harm(p *peer) {
 
 func (w *world) submit(harsh bool) int64 {
 	pick := func(values ...int64) int64 { return values[w.random.IntN(len(values))] }
-	job := &core.Job{User: "owner", Spec: &api.JobSpec{
+	job := &core.Job{User: users[w.random.IntN(len(users))], Spec: &api.JobSpec{
 		Command: []string{"true"}, Repeat: pick(1, 1, 2, 5, 30, 150), Priority: int32(pick(0, 0, 0, 1)),
-		Needs:      &api.Resources{MilliCpus: pick(500, 1000, 1000, 2000), Memory: pick(0, 0, 3)},
+		Needs: &api.Resources{MilliCpus: pick(500, 1000, 1000, 2000), Memory: pick(0, 0, 3), MilliGpus: pick(0, 0, 0, 400, 1000)},
+		Ports: make([]*api.Port, pick(0, 0, 0, 1)), MaxPerNode: pick(0, 0, 0, 1), Spread: []string{"", "", "node"}[pick(0, 1, 2)],
 		MaxRunning: pick(0, 0, 1, 3), NoRerun: w.random.IntN(6) == 0, StartAt: pick(0, 0, 0, w.now+int64(time.Second)),
 	}}
+	for i := range job.Spec.Ports {
+		job.Spec.Ports[i] = &api.Port{Name: "p", Number: int32(pick(0, 80))}
+	}
 	if job.Spec.Worker = w.random.IntN(3) == 0; job.Spec.Worker && w.random.IntN(2) == 0 {
 		job.Spec.Open, job.Spec.Repeat = true, 0
 	}
 	if harsh {
 		job.Spec.Retries, job.Spec.MaxFailures = int32(pick(0, 1, 3)), pick(0, 0, 0, 2)
+		job.Spec.Class, job.Spec.TimeLimitNs = []string{"", "", "urgent", "background", "fixed"}[w.random.IntN(5)], pick(0, int64(time.Minute))
+		if job.Spec.Gang = !job.Spec.Worker && w.random.IntN(3) == 0; job.Spec.Gang {
+			job.Spec.Repeat, job.Spec.MaxRunning = pick(2, 3), 0
+		}
 	}
 	command, err := spec.Validate(job.Spec)
 	w.must(err)
 	job.Total = command.Total
-	w.must(w.core.Submit(job))
+	if _, err := w.core.Submit(job, 0); err != nil {
+		return 0 // it is too large for a quota, or a gang for the nodes
+	}
 	return job.ID
 }
 

@@ -20,6 +20,8 @@ type Node struct {
 	// Applied is the sequence of the last orders.
 	Applied  int64
 	Interval int64
+	// Condition has what its heartbeats say of the machine.
+	Condition api.Heartbeat
 
 	// unstored is the events that the server has not acknowledged, and sent how many went out on this stream.
 	unstored []*api.Event
@@ -34,6 +36,7 @@ type Share struct {
 	*api.Holding
 	// Worker is set if the share has one, and Ready once that has initialised.
 	Worker, Ready bool
+	launched      bool
 	Queue         []Task
 	// Current is the task that runs, and StartedAt since when.
 	Current   *Task
@@ -60,7 +63,8 @@ func (n *Node) Hello() *api.Report {
 
 // Heartbeat says what the node holds.
 func (n *Node) Heartbeat() *api.Report {
-	beat := &api.Heartbeat{Applied: n.Applied, IntervalNs: n.Interval}
+	beat := proto.CloneOf(&n.Condition)
+	beat.Applied, beat.IntervalNs = n.Applied, n.Interval
 	for _, share := range n.Shares {
 		beat.Holdings = append(beat.Holdings, proto.CloneOf(share.Holding))
 	}
@@ -95,6 +99,7 @@ func (n *Node) Obey(orders *api.Orders) {
 		if open := order.GetOpen(); open != nil {
 			n.Shares = append(n.Shares, &Share{Worker: open.GetSpec().GetWorker(), Holding: &api.Holding{
 				Share: order.GetShare(), Job: open.GetJob(), Needs: open.GetSpec().GetNeeds(), TimeLimitNs: open.GetSpec().GetTimeLimitNs(),
+				Gpus: open.GetGpus(), Ports: open.GetPorts(),
 			}})
 		} else if share := n.Share(order.GetShare()); share != nil {
 			n.obey(share, order)
@@ -145,6 +150,14 @@ func (n *Node) forget(id int64) {
 func (n *Node) emit(share *Share, task Task, event *api.Event) {
 	event.Share, event.Tasks = share.GetShare(), task.slice()
 	n.unstored = append(n.unstored, event)
+}
+
+// Launch starts the process of a share's worker, if it has yet to.
+func (n *Node) Launch(share *Share) {
+	if share.Worker && !share.launched && !share.Ready {
+		share.launched = true
+		n.unstored = append(n.unstored, &api.Event{Share: share.GetShare(), Kind: &api.Event_Started{Started: &api.Started{Pid: 1}}})
+	}
 }
 
 // Initialise has a share's worker say that it is ready, if it has yet to.
@@ -239,4 +252,6 @@ func (n *Node) End(share *Share) {
 func (n *Node) RestartAgent() { n.Applied, n.Interval = 0, 0 }
 
 // Reboot loses everything. The stream must end too.
-func (n *Node) Reboot() { *n = Node{Name: n.Name, Machine: n.Machine, Applied: math.MaxInt64} }
+func (n *Node) Reboot() {
+	n.Shares, n.Applied, n.Interval, n.unstored, n.sent, n.reports, n.number = nil, math.MaxInt64, 0, nil, 0, nil, 0
+}

@@ -11,10 +11,13 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
 )
 
 const nodeTimeout = 30 * time.Second
+
+var users = []string{"a", "b", "c"}
 
 // world is a server, made of the real core and store, and model nodes at the far ends of streams.
 type world struct {
@@ -33,6 +36,8 @@ type world struct {
 	runs     map[taskID]int
 	accepted map[taskID]bool
 	lost     int
+	// admin is for the next commit.
+	admin store.Admin
 }
 
 type taskID struct{ job, position int64 }
@@ -59,10 +64,18 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), now: int64(time.Hour), store: s, runs: map[taskID]int{}, accepted: map[taskID]bool{}}
 	w.crash()
 	for i := range 1 + w.random.IntN(4) {
-		name, err := w.core.AddNode(fmt.Sprint("n", i), false)
-		w.must(err)
+		name := fmt.Sprint("n", i)
+		w.core.AddNode(name, nil)
 		capacity := &api.Resources{MilliCpus: 1000 * (2 + w.random.Int64N(3)), Memory: 8}
-		w.peers = append(w.peers, &peer{Node: &Node{Name: name, Machine: &api.Machine{Capacity: capacity}}})
+		w.peers = append(w.peers, &peer{Node: &Node{Name: name, Machine: &api.Machine{
+			Capacity: capacity, Root: true, Gpus: []*api.GPU{{Index: 0}, {Index: 1}}, Ports: []*api.PortRange{{First: 80, Last: 82}},
+		}}})
+	}
+	for _, name := range users {
+		next, user, err := w.core.Policy().WithUser(&api.User{Name: name, Admin: true}, true)
+		w.must(err)
+		w.core.Welcome(next)
+		w.admin.Members = append(w.admin.Members, user)
 	}
 	w.deliver(w.commit())
 	return w
@@ -77,8 +90,9 @@ func (w *world) must(err error) {
 
 // crash loses whatever the server has not committed, and every stream.
 func (w *world) crash() {
-	state, err := w.store.Load("owner")
+	state, err := w.store.Load(&api.User{Name: "owner", Admin: true})
 	w.must(err)
+	w.admin = store.Admin{}
 	w.core = core.New(core.Config{NodeTimeout: nodeTimeout}, state.Snapshot, w.now)
 	for _, p := range w.peers {
 		p.open, p.linked, p.up, p.down = false, false, nil, nil
@@ -89,7 +103,15 @@ func (w *world) crash() {
 func (w *world) commit() []core.Mail {
 	changes := w.core.Settle()
 	w.must(w.core.Check())
-	w.must(w.store.Commit(&store.Commit{Changes: changes}))
+	w.must(w.store.Commit(&store.Commit{Changes: changes, Admin: w.admin}))
+	w.admin = store.Admin{}
+	for _, tasks := range changes.Reopened {
+		for position := range tasks.Count {
+			if tasks.Succeeded { // a gang runs again whole
+				delete(w.accepted, taskID{tasks.Job, position})
+			}
+		}
+	}
 	for _, attempt := range changes.Attempts {
 		task := taskID{attempt.Job, attempt.Position}
 		if w.accepted[task] {
@@ -126,6 +148,16 @@ func (w *world) deliver(mail []core.Mail) {
 			}
 		}
 	}
+}
+
+// apply declares something.
+func (w *world) apply(yaml string) {
+	declarations, err := spec.ReadDeclarations("-", strings.NewReader(yaml))
+	w.must(err)
+	revision, err := w.core.Policy().Revise(&api.ApplyRequest{Declarations: declarations}, true, w.now)
+	w.must(err)
+	w.core.SetPolicy(revision.Policy)
+	w.admin.Declared = append(w.admin.Declared, revision.Changes...)
 }
 
 // tasks reads all of a job's tasks from the store.
@@ -245,12 +277,17 @@ func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) 
 
 // heal ends all faults, and runs until every job has ended.
 func (w *world) heal() {
+	w.apply("{kind: project, name: default, everyone: true}\n---\n{kind: pool, name: aside}")
 	for round := 0; ; round++ {
 		busy := false
 		for _, id := range w.jobs {
 			if job := w.core.Job(id); job != nil {
 				busy = true
-				_, _ = w.core.Append(job, job.Total, 0, 0, true) // most are not open
+				_, _ = w.core.Append(job, job.Total, 0, 0, 0, true) // most are not open
+				// A gang may have been let in before its nodes were known, and be too large for them.
+				if _, err := w.core.Admit(job.User, job.Spec, job.Total, 0); err != nil && job.Spec.GetGang() && round > 10 {
+					w.core.Cancel(job)
+				}
 			}
 		}
 		for _, p := range w.peers {
@@ -262,7 +299,7 @@ func (w *world) heal() {
 		if round > 5000 {
 			for _, id := range w.jobs {
 				if job := w.core.Job(id); job != nil {
-					w.t.Errorf("job %d is stuck: %v %v", id, job.Status().GetCounts(), w.core.Why(job))
+					w.t.Errorf("job %d is stuck: %v %v", id, job.Status().GetCounts(), w.core.Why(job, func(*core.Job) bool { return true }))
 				}
 			}
 			w.t.Fatal("no progress after the faults had ended")

@@ -26,6 +26,10 @@ func NewCommand(job *api.JobSpec) (*Command, error) {
 	switch arguments := job.GetCommand(); {
 	case job.GetShell() != "" && len(arguments) > 0:
 		return nil, errors.New("give a command or --shell, not both; the line after --shell must be quoted as one argument")
+	case job.GetHold() && (job.GetShell() != "" || len(arguments) > 0 || job.GetWorker()):
+		return nil, errors.New("--hold keeps a node without running anything, so it takes no command")
+	case job.GetHold():
+		return c, nil
 	case job.GetShell() != "":
 		c.script, err = tasks.parseScript(job.GetShell())
 		return c, err
@@ -88,6 +92,8 @@ func (c *Command) UsesItem() bool {
 func (c *Command) Program() (string, bool) {
 	if c.script != nil {
 		return "bash", true
+	} else if len(c.arguments) == 0 {
+		return "", false
 	}
 	return c.arguments[0].texts[0], len(c.arguments[0].values) == 0
 }

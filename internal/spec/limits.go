@@ -23,6 +23,7 @@ const (
 	MinMilliCPUs = 10
 	MaxMilliCPUs = 10_000 * 1000
 	MaxSize      = 1 << 50
+	MaxGang      = 10_000
 	MaxGPUs      = 64
 	// MaxNamedResources and MaxPorts bound the kinds that a task needs, and MaxCount how many there are of one.
 	MaxNamedResources = 64

@@ -68,7 +68,7 @@ var options = []option{
 	},
 	{
 		name: "worker", help: "run the command once in each share, and feed it the items",
-		set: func(d *Draft, text string) (err error) { d.job.Worker, err = truth(text); return err },
+		set: func(d *Draft, text string) (err error) { d.job.Worker, err = ParseBool(text); return err },
 	},
 	{
 		name: "ship", argument: "PATH", repeats: true, help: "send this file or folder to the nodes; tasks run in a private folder that holds it",
@@ -83,26 +83,81 @@ var options = []option{
 		set: func(d *Draft, text string) (err error) { d.job.Needs.MilliCpus, err = ParseCPUs(text); return err },
 	},
 	{
-		name: "mem", argument: "SIZE", field: "needs.memory", help: "memory to set aside for each task, such as 4G",
+		name: "mem", argument: "SIZE", field: "needs.memory", help: "memory for each task, such as 4G; one that uses more is killed",
 		set: func(d *Draft, text string) (err error) { d.job.Needs.Memory, err = ParseSize(text); return err },
 	},
 	{
+		name: "max-mem", argument: "SIZE", field: "max_memory", help: "when a task runs out of memory, double --mem up to this and run it again",
+		set: func(d *Draft, text string) (err error) { d.job.MaxMemory, err = ParseSize(text); return err },
+	},
+	{
+		name: "disk", argument: "SIZE", field: "needs.disk", help: "scratch space to set aside for each task",
+		set: func(d *Draft, text string) (err error) { d.job.Needs.Disk, err = ParseSize(text); return err },
+	},
+	{
+		name: "gpus", argument: "N", field: "needs.milli_gpus", help: "GPUs for each task, or a fraction of one",
+		set: func(d *Draft, text string) (err error) { d.job.Needs.MilliGpus, err = ParseGPUs(text); return err },
+	},
+	{
+		name: "gpu-model", argument: "TEXT", field: "gpu_model", help: "only GPUs whose model contains this, such as A100",
+		set: func(d *Draft, text string) error { d.job.GpuModel = text; return nil },
+	},
+	{
+		name: "gpu-mem", argument: "SIZE", field: "gpu_memory", help: "only GPUs that have this much memory",
+		set: func(d *Draft, text string) (err error) { d.job.GpuMemory, err = ParseSize(text); return err },
+	},
+	{
+		name: "resource", argument: "NAME=N", field: "needs.named", repeats: true, help: "something counted that each task needs, such as a licence",
+		set: func(d *Draft, text string) error { return UnlessEmpty(&d.job.Needs.Named, text, AddResource) },
+	},
+	{
+		name: "port", argument: "NAME[=N]", repeats: true, help: "a port for each task, which it finds in $SKEP_PORT_NAME",
+		set: func(d *Draft, text string) error { return addPort(&d.job.Ports, text) },
+	},
+
+	{
+		name: "project", argument: "NAME", field: "project", help: "whose work it is (default: your default project)",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Project, text) },
+	},
+	{
+		name: "class", argument: "NAME", field: "class", help: "how it is treated: normal (default), background, urgent, fixed or another",
+		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Class, text) },
+	},
+	{
+		name: "pool", argument: "NAME", field: "pools", repeats: true, help: "run only in this pool; repeat to allow several",
+		set: func(d *Draft, text string) error { return UnlessEmpty(&d.job.Pools, text, AddNames) },
+	},
+	{
 		name: "node", argument: "NAME", field: "nodes", repeats: true, help: "run only on this node; repeat to allow several",
-		set: func(d *Draft, text string) error {
-			if text != "" {
-				d.job.Nodes = append(d.job.Nodes, text)
-			}
-			return nil
-		},
+		set: func(d *Draft, text string) error { return UnlessEmpty(&d.job.Nodes, text, AddNames) },
 	},
 	{
 		name: "require", argument: "K=V", field: "require", repeats: true, help: "run only on nodes with this label",
-		set: func(d *Draft, text string) error {
-			if text == "" {
-				return nil
-			}
-			return AddLabel(&d.job.Require, text)
-		},
+		set: func(d *Draft, text string) error { return UnlessEmpty(&d.job.Require, text, AddLabel) },
+	},
+	{
+		name: "allow", argument: "K=V", field: "allow", repeats: true, help: "also run on nodes that are reserved for this label",
+		set: func(d *Draft, text string) error { return UnlessEmpty(&d.job.Allow, text, AddLabel) },
+	},
+	{
+		name: "role", argument: "NAME", field: "role", help: "also use the CPUs that are set aside for this role",
+		set: func(d *Draft, text string) error { d.job.Role = text; return nil },
+	},
+	{
+		name: "spread", argument: "OVER", field: "spread", help: "spread tasks evenly over each node, or over a label such as rack (default: pack them)",
+		set: func(d *Draft, text string) error { d.job.Spread = text; return nil },
+	},
+	{
+		name: "max-per-node", argument: "N", field: "max_per_node", help: "run at most N tasks on one node",
+		set: func(d *Draft, text string) error { return whole(&d.job.MaxPerNode, text, 0) },
+	},
+	{
+		name: "gang", help: "start all tasks together, and end them together",
+		set: func(d *Draft, text string) (err error) { d.job.Gang, err = ParseBool(text); return err },
+	},
+	{
+		name: "hold", help: "in a class that reserves, keep the node for --time without running anything",
+		set: func(d *Draft, text string) (err error) { d.job.Hold, err = ParseBool(text); return err },
 	},
 
 	{
@@ -123,7 +178,7 @@ var options = []option{
 	},
 	{
 		name: "no-rerun", help: "fail a task whose node is lost, rather than run it again",
-		set: func(d *Draft, text string) (err error) { d.job.NoRerun, err = truth(text); return err },
+		set: func(d *Draft, text string) (err error) { d.job.NoRerun, err = ParseBool(text); return err },
 	},
 	{
 		name: "max-running", argument: "N", field: "max_running", help: "run at most N tasks at a time",
@@ -148,7 +203,7 @@ var options = []option{
 		set: func(d *Draft, text string) error { return nonEmpty(&d.job.Name, text) },
 	},
 	{
-		name: "priority", argument: "N", field: "priority", help: "jobs with a higher number go first (default 0)",
+		name: "priority", argument: "N", field: "priority", help: "of your own jobs, those with a higher number go first (default 0)",
 		set: func(d *Draft, text string) error { return whole(&d.job.Priority, text, math.MinInt32) },
 	},
 	{
@@ -158,6 +213,14 @@ var options = []option{
 			d.job.StartAt = at.UnixNano()
 			return err
 		},
+	},
+	{
+		name: "reader", argument: "USER", field: "readers", repeats: true, help: "let this user, or @group, see the job and its output",
+		set: func(d *Draft, text string) error { return UnlessEmpty(&d.job.Readers, text, AddNames) },
+	},
+	{
+		name: "controller", argument: "USER", field: "controllers", repeats: true, help: "let this user, or @group, also cancel, retry and change it",
+		set: func(d *Draft, text string) error { return UnlessEmpty(&d.job.Controllers, text, AddNames) },
 	},
 
 	{
@@ -204,6 +267,20 @@ func nonEmpty(to *string, text string) error {
 	return nil
 }
 
+// UnlessEmpty adds to an option that repeats. An empty value adds nothing, which is how an edit lifts it.
+func UnlessEmpty[T any](to *T, text string, add func(*T, string) error) error {
+	if text == "" {
+		return nil
+	}
+	return add(to, text)
+}
+
+// AddNames reads names that are separated by commas.
+func AddNames(names *[]string, text string) error {
+	*names = append(*names, strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })...)
+	return nil
+}
+
 func whole[N int32 | int64](to *N, text string, least int64) error {
 	n, err := strconv.ParseInt(text, 10, 64)
 	switch {
@@ -224,7 +301,8 @@ func duration(to *int64, text string) error {
 	return err
 }
 
-func truth(text string) (bool, error) {
+// ParseBool reads true or false, as flags and YAML write them.
+func ParseBool(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "true", "yes", "on":
 		return true, nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -86,4 +87,45 @@ func ValidatePorts(ranges []*api.PortRange) error {
 		last = r.GetLast()
 	}
 	return nil
+}
+
+// addPort reads NAME, or NAME=NUMBER for one port in particular.
+func addPort(ports *[]*api.Port, text string) error {
+	name, number, fixed := strings.Cut(text, "=")
+	port := &api.Port{Name: name}
+	if *ports = append(*ports, port); fixed {
+		return whole(&port.Number, number, 1)
+	}
+	return nil
+}
+
+// validateNeeds checks what a job's tasks need. What is 0 is left to the cluster's defaults.
+func validateNeeds(job *api.JobSpec) error {
+	needs := job.GetNeeds()
+	sizes := []int64{needs.GetMemory(), needs.GetDisk(), job.GetMaxMemory(), job.GetGpuMemory()}
+	switch cpus := needs.GetMilliCpus(); {
+	case cpus != 0 && (cpus < MinMilliCPUs || cpus > MaxMilliCPUs):
+		return fmt.Errorf("--cpus must be from %s to %s", FormatCPUs(MinMilliCPUs), FormatCPUs(MaxMilliCPUs))
+	case slices.Min(sizes) < 0 || slices.Max(sizes) > MaxSize:
+		return fmt.Errorf("a size must be from 0 to %s", FormatSize(MaxSize))
+	case !validGPUs(needs.GetMilliGpus()):
+		return fmt.Errorf("--gpus: %w", errGPUs)
+	case needs.GetMilliGpus() == 0 && (job.GetGpuModel() != "" || job.GetGpuMemory() != 0):
+		return errors.New("--gpu-model and --gpu-mem choose among GPUs, so give --gpus too")
+	case len(job.GetPorts()) > MaxPorts:
+		return fmt.Errorf("a task may have at most %d ports", MaxPorts)
+	}
+	for i, port := range job.GetPorts() {
+		name, number := port.GetName(), port.GetNumber()
+		twin := func(other *api.Port) bool {
+			return other.GetName() == name || number != 0 && other.GetNumber() == number
+		}
+		switch {
+		case name == "" || len(name) > 50 || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" || name[0] < 'a':
+			return errors.New("--port takes a name in lower case, as in --port http, or --port http=8080 for one in particular")
+		case number < 0 || number > math.MaxUint16 || slices.ContainsFunc(job.GetPorts()[:i], twin):
+			return fmt.Errorf("--port %s is given twice, or its number is no port's", name)
+		}
+	}
+	return ValidateNamed(needs.GetNamed())
 }

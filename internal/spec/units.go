@@ -45,6 +45,28 @@ func FormatSize(bytes int64) string {
 	return strings.Replace(humanize.IBytes(uint64(max(bytes, 0))), ".0 ", " ", 1)
 }
 
+// WriteSize is the exact inverse of ParseSize.
+func WriteSize(bytes int64) string {
+	units := "BKMGTP"
+	for ; bytes != 0 && bytes%1024 == 0 && len(units) > 1; units = units[1:] {
+		bytes /= 1024
+	}
+	return strconv.FormatInt(bytes, 10) + units[:1]
+}
+
+// WriteDuration is the exact inverse of ParseDuration.
+func WriteDuration(d time.Duration) string {
+	const day = 24 * time.Hour
+	text := strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace((d % day).String())
+	switch {
+	case d < day:
+		return text
+	case d%day == 0:
+		text = ""
+	}
+	return fmt.Sprintf("%dd%s", d/day, text)
+}
+
 // ParseDuration reads 90s, 2h30m, 3d, 1d12h or HH:MM:SS. It refuses a bare number and MM:SS, which mean
 // different things to different tools.
 func ParseDuration(text string) (time.Duration, error) {
@@ -103,21 +125,29 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 			return at, nil
 		}
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if at, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), now.Location()); err == nil {
-			if at.Sub(now) > MaxDuration {
-				return time.Time{}, errors.New("want a time within ten years")
-			}
-			if at.Before(now) {
-				return now, nil
-			}
-			return at, nil
+	if at, ok := parseMoment(text, now.Location()); ok {
+		if at.Sub(now) > MaxDuration {
+			return time.Time{}, errors.New("want a time within ten years")
 		}
+		if at.Before(now) {
+			return now, nil
+		}
+		return at, nil
 	}
 	if delay, err := ParseDuration(strings.TrimPrefix(strings.TrimPrefix(text, "now"), "+")); err == nil {
 		return now.Add(delay), nil
 	}
 	return time.Time{}, errors.New("want a time such as 22:00, 2030-01-31T06:00 or +2h")
+}
+
+// parseMoment reads a date, with or without a time.
+func parseMoment(text string, zone *time.Location) (time.Time, bool) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if at, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), zone); err == nil {
+			return at, true
+		}
+	}
+	return time.Time{}, false
 }
 
 // Count writes a number with its noun: "1 task", "1,024 tasks".

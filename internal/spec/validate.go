@@ -10,12 +10,11 @@ import (
 	"unicode"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/skep/skep/api"
 )
 
-// Validate fills in a job's defaults and checks it. Every way of submitting goes through here.
+// Validate checks a job, and fills in the defaults that no admin can change. Every way of submitting goes through here.
 func Validate(job *api.JobSpec) (*Command, error) {
 	if job == nil {
 		return nil, errors.New("the request has no job")
@@ -28,10 +27,7 @@ func Validate(job *api.JobSpec) (*Command, error) {
 	if err != nil {
 		return nil, err
 	}
-	job.Needs = &api.Resources{
-		MilliCpus: cmp.Or(job.GetNeeds().GetMilliCpus(), DefaultMilliCPUs),
-		Memory:    job.GetNeeds().GetMemory(),
-	}
+	job.Needs = cmp.Or(job.Needs, &api.Resources{})
 	job.GraceNs = cmp.Or(job.GraceNs, int64(DefaultGrace))
 	job.MaxOutput = cmp.Or(job.MaxOutput, DefaultMaxOutput)
 	job.Name = cmp.Or(job.Name, defaultName(job))
@@ -41,22 +37,32 @@ func Validate(job *api.JobSpec) (*Command, error) {
 		return nil, fmt.Errorf("a name is one line of at most %d bytes", MaxNameBytes)
 	case job.Cwd != "" && !path.IsAbs(job.Cwd):
 		return nil, fmt.Errorf("the working folder %s is not an absolute path", job.Cwd)
-	case job.Needs.MilliCpus < MinMilliCPUs || job.Needs.MilliCpus > MaxMilliCPUs:
-		return nil, fmt.Errorf("--cpus must be from %s to %s", FormatCPUs(MinMilliCPUs), FormatCPUs(MaxMilliCPUs))
-	case job.Needs.Memory > MaxSize:
-		return nil, fmt.Errorf("--mem may be at most %s", FormatSize(MaxSize))
 	case job.Manifest != "" && !IsHash(job.Manifest):
 		return nil, errors.New("the manifest must be named by its hash")
 	case job.Retries > MaxRetries:
 		return nil, fmt.Errorf("--retries may be at most %d", MaxRetries)
 	case max(job.TimeLimitNs, job.GraceNs) > int64(MaxDuration):
 		return nil, errors.New("--time and --grace may be at most ten years")
-	case min(job.Needs.Memory, job.Limit, job.StartAt, job.TimeLimitNs, job.GraceNs, int64(job.Retries), job.MaxRunning, job.MaxFailures, job.MaxOutput) < 0:
+	case min(job.MaxPerNode, job.Limit, job.StartAt, job.TimeLimitNs, job.GraceNs, int64(job.Retries), job.MaxRunning, job.MaxFailures, job.MaxOutput) < 0:
 		return nil, errors.New("only --priority may be negative")
 	case hasNUL(job.Command...) || hasNUL(job.Shell, job.Setup, job.Cwd):
 		return nil, errors.New("a command cannot hold a NUL byte")
+	case job.Gang && (job.Worker || job.MaxRunning != 0 || command.Total > MaxGang):
+		return nil, errors.New("a gang has at most 10,000 tasks, and takes neither --worker nor --max-running")
 	}
-	return command, nil
+	return command, cmp.Or(validateNeeds(job), validateSharing(job))
+}
+
+// GroupMark begins the name of a group among those of users.
+const GroupMark = "@"
+
+func validateSharing(job *api.JobSpec) error {
+	for _, who := range slices.Concat(job.GetReaders(), job.GetControllers()) {
+		if err := ValidateName("user or group", strings.TrimPrefix(who, GroupMark)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func hasNUL(texts ...string) bool {
@@ -65,7 +71,7 @@ func hasNUL(texts ...string) bool {
 
 // defaultName is the program's name.
 func defaultName(job *api.JobSpec) string {
-	words := job.GetCommand()
+	words := append(slices.Clip(job.GetCommand()), "reservation")
 	if job.GetShell() != "" {
 		words = append(strings.Fields(job.GetShell()), "shell")
 	}
@@ -115,27 +121,15 @@ const ManifestField = "manifest"
 // Edit returns a copy of a job's spec with some fields changed.
 func Edit(job *api.JobSpec, edit *api.Edit) (*api.JobSpec, error) {
 	edited := proto.CloneOf(job)
-	for _, field := range edit.GetFields() {
-		if !slices.ContainsFunc(options, func(o option) bool { return o.field == field && field != "" }) && field != ManifestField {
-			return nil, fmt.Errorf("the field %q of a job cannot be changed", field)
-		}
-		copyField(edited.ProtoReflect(), edit.GetSpec().ProtoReflect(), field)
+	editable := []string{ManifestField}
+	for _, o := range options {
+		editable = append(editable, o.field)
+	}
+	if err := CopyFields(edited, edit.GetSpec(), edit.GetFields(), editable...); err != nil {
+		return nil, err
 	}
 	_, err := Validate(edited)
 	return edited, err
-}
-
-func copyField(to, from protoreflect.Message, path string) {
-	name, rest, nested := strings.Cut(path, ".")
-	field := to.Descriptor().Fields().ByName(protoreflect.Name(name))
-	switch {
-	case nested:
-		copyField(to.Mutable(field).Message(), from.Get(field).Message(), rest)
-	case from.Has(field):
-		to.Set(field, from.Get(field))
-	default:
-		to.Clear(field)
-	}
 }
 
 // ValidateName allows what is safe in a path, a list and a command line. kind is what it names.

@@ -2,7 +2,6 @@ package store
 
 import (
 	"github.com/skep/skep/api"
-	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
 )
 
@@ -28,24 +27,29 @@ type Commit struct {
 	// Items holds new pages, by job.
 	Items map[int64][]Page
 	// Extents says where the bytes of each of the core's chunks are.
-	Extents     map[*api.Chunk]Extent
-	Credentials []auth.Credential
+	Extents map[*api.Chunk]Extent
+	Admin
 	// Files were uploaded, Uses are jobs' new references to files, and Forgotten files have none.
 	Files     []File
 	Uses      []Use
-	Forgotten []string
+	Forgotten []FileID
 	// Purges are carried one step further.
 	Purges []*Purge
 }
 
 // Commit returns when everything is on disk. It does nothing if there is nothing to store.
 func (s *Store) Commit(commit *Commit) error {
-	if !commit.Durable() && len(commit.Credentials)+len(commit.Purges)+len(commit.Files)+len(commit.Uses)+len(commit.Forgotten) == 0 {
+	if !commit.Durable() && commit.empty() && len(commit.Purges)+len(commit.Files)+len(commit.Uses)+len(commit.Forgotten) == 0 {
 		return nil
 	}
 	return s.writer.transaction("BEGIN IMMEDIATE", func(c *conn) {
-		for _, credential := range commit.Credentials {
-			c.putCredential(credential)
+		c.putAdmin(&commit.Admin)
+		for _, user := range commit.Users {
+			c.exec(`UPDATE users SET stored = ? WHERE name = ?`, user.Stored, user.Name)
+		}
+		for _, meter := range commit.Meters {
+			c.exec(`INSERT INTO meters VALUES (?, ?, ?, ?) ON CONFLICT (project, owner) DO UPDATE SET usage = excluded.usage, read_at = excluded.read_at`,
+				meter.Project, meter.User, meter.Usage, meter.At)
 		}
 		for _, node := range commit.Nodes {
 			c.putNode(node)
@@ -72,7 +76,11 @@ func (s *Store) Commit(commit *Commit) error {
 			c.putWaiting(change)
 		}
 		for _, tasks := range commit.Reopened {
-			c.exec(`UPDATE attempts SET state = ? WHERE job = ? AND position >= ? AND position < ? AND `+isFailed,
+			ended := isFailed
+			if tasks.Succeeded {
+				ended = `state = 4`
+			}
+			c.exec(`UPDATE attempts SET state = ? WHERE job = ? AND position >= ? AND position < ? AND `+ended,
 				int64(api.State_STATE_WAITING), tasks.Job, tasks.First, tasks.First+tasks.Count)
 			c.reopenResults(tasks)
 		}
@@ -97,20 +105,14 @@ func (s *Store) Commit(commit *Commit) error {
 // isFailed must be spelled as in the index that serves it.
 const isFailed = `state = 5`
 
-func (c *conn) putCredential(credential auth.Credential) {
-	c.exec(`INSERT INTO credentials VALUES (?, ?, ?, ?, ?) ON CONFLICT (hash) DO UPDATE SET uses = excluded.uses`,
-		credential.Hash, string(credential.Role), credential.Name, credential.ExpiresAt, credential.Uses)
-}
-
 func (c *conn) putNode(node *core.Node) {
 	if node.Gone {
 		c.exec(`DELETE FROM nodes WHERE name = ?`, node.Name)
-		c.exec(`DELETE FROM credentials WHERE role = ? AND name = ?`, string(auth.Node), node.Name)
 		return
 	}
-	c.exec(`INSERT INTO nodes VALUES (?, ?, ?, ?)
-		ON CONFLICT (name) DO UPDATE SET state = excluded.state, seen_at = excluded.seen_at, machine = excluded.machine`,
-		node.Name, int64(node.State), node.SeenAt, c.wire(node.Machine))
+	c.exec(`INSERT INTO nodes VALUES (?, ?, ?, ?, ?)
+		ON CONFLICT (name) DO UPDATE SET state = excluded.state, seen_at = excluded.seen_at, machine = excluded.machine, settings = excluded.settings`,
+		node.Name, int64(node.State), node.SeenAt, c.wire(node.Machine), c.wire(node.Settings))
 }
 
 func (c *conn) putShare(share *core.Share) {
@@ -119,8 +121,9 @@ func (c *conn) putShare(share *core.Share) {
 		return
 	}
 	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (job, id) DO UPDATE SET calls = excluded.calls, init_time = excluded.init_time, stopping = excluded.stopping, batches = excluded.batches`,
-		share.JobID, share.ID, share.Node, share.Needs.MilliCPUs, share.Needs.Memory, share.Revision, int64(share.Calls), share.InitTime, share.Stopping, c.json(share.Batches))
+		ON CONFLICT (job, id) DO UPDATE SET calls = excluded.calls, init_time = excluded.init_time, stopping = excluded.stopping,
+		evicted = excluded.evicted, batches = excluded.batches`,
+		share.JobID, share.ID, share.Node, c.json(&share.Slice), share.Revision, int64(share.Calls), share.InitTime, share.Stopping, share.Evicted, c.json(share.Batches))
 }
 
 func (c *conn) putWaiting(change core.WaitingChange) {

@@ -2,42 +2,63 @@ package store
 
 import (
 	"context"
+	"strings"
 )
+
+// FileID names one user's upload of some contents.
+type FileID string
+
+// FileIDs returns the names of a user's files.
+func FileIDs(owner string, hashes ...string) []FileID {
+	ids := make([]FileID, len(hashes))
+	for i, hash := range hashes {
+		ids[i] = FileID(owner + "/" + hash)
+	}
+	return ids
+}
+
+// Split returns the file's owner and hash.
+func (id FileID) Split() (owner, hash string) {
+	owner, hash, _ = strings.Cut(string(id), "/")
+	return owner, hash
+}
 
 // File is an uploaded file. Its bytes are always in a blob.
 type File struct {
-	Hash string
+	ID FileID
 	Extent
 }
 
 // Use is a job's reference to a file.
 type Use struct {
 	Job  int64
-	Hash string
+	File FileID
 	// Manifest is set if the job also uses every file that this one lists.
 	Manifest bool
 }
 
 func (c *conn) putFiles(commit *Commit) {
-	for _, hash := range commit.Forgotten {
-		c.exec(`DELETE FROM files WHERE hash = ?`, hash)
+	for _, id := range commit.Forgotten {
+		c.exec(`DELETE FROM files WHERE id = ?`, string(id))
 	}
 	for _, file := range commit.Files {
-		c.exec(`INSERT INTO files VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING`, file.Hash, file.Size, file.Blob, file.Start)
+		owner, _ := file.ID.Split()
+		c.exec(`INSERT INTO files VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`, string(file.ID), owner, file.Size, file.Blob, file.Start)
 	}
 	for _, use := range commit.Uses {
-		c.exec(`INSERT INTO job_files VALUES (?, ?, ?) ON CONFLICT (job, hash) DO UPDATE SET manifest = manifest OR excluded.manifest`, use.Job, use.Hash, use.Manifest)
+		c.exec(`INSERT INTO job_files VALUES (?, ?, ?) ON CONFLICT (job, file) DO UPDATE SET manifest = manifest OR excluded.manifest`, use.Job, string(use.File), use.Manifest)
 	}
 }
 
 // Files looks files up, and returns those that are stored and the hashes of the others.
-func (s *Store) Files(ctx context.Context, hashes []string) (found []File, missing []string, err error) {
+func (s *Store) Files(ctx context.Context, ids []FileID) (found []File, missing []string, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
-		for _, hash := range hashes {
-			file := File{Hash: hash}
-			if c.query(`SELECT size, blob, blob_start FROM files WHERE hash = ?`, hash).first(&file.Size, &file.Blob, &file.Start) {
+		for _, id := range ids {
+			file := File{ID: id}
+			if c.query(`SELECT size, blob, blob_start FROM files WHERE id = ?`, string(id)).first(&file.Size, &file.Blob, &file.Start) {
 				found = append(found, file)
 			} else {
+				_, hash := id.Split()
 				missing = append(missing, hash)
 			}
 		}
@@ -46,34 +67,34 @@ func (s *Store) Files(ctx context.Context, hashes []string) (found []File, missi
 }
 
 // Uses says whether a job refers to a file directly.
-func (s *Store) Uses(ctx context.Context, job int64, hash string) (uses bool, err error) {
+func (s *Store) Uses(ctx context.Context, job int64, file FileID) (uses bool, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
-		uses = c.query(`SELECT 1 FROM job_files WHERE job = ? AND hash = ?`, job, hash).first(new(int))
+		uses = c.query(`SELECT 1 FROM job_files WHERE job = ? AND file = ?`, job, string(file)).first(new(int))
 	})
 	return uses, err
 }
 
-// Manifests returns the hashes of a job's manifests or, for job 0, of every job's.
-func (s *Store) Manifests(ctx context.Context, job int64) (hashes []string, err error) {
+// Manifests returns a job's manifests or, for job 0, every job's.
+func (s *Store) Manifests(ctx context.Context, job int64) (ids []FileID, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
-		rows := c.query(`SELECT hash FROM job_files INDEXED BY job_files_manifests WHERE job = ? AND manifest`, job)
+		rows := c.query(`SELECT file FROM job_files INDEXED BY job_files_manifests WHERE job = ? AND manifest`, job)
 		if job == 0 {
-			rows = c.query(`SELECT DISTINCT hash FROM job_files INDEXED BY job_files_manifests WHERE manifest`)
+			rows = c.query(`SELECT DISTINCT file FROM job_files INDEXED BY job_files_manifests WHERE manifest`)
 		}
-		var hash string
-		for range rows.each(&hash) {
-			hashes = append(hashes, hash)
+		var id FileID
+		for range rows.each(&id) {
+			ids = append(ids, id)
 		}
 	})
-	return hashes, err
+	return ids, err
 }
 
-// UnusedFiles returns a page of the files, after a hash, that no job refers to directly.
-func (s *Store) UnusedFiles(ctx context.Context, after string) (files []File, err error) {
+// UnusedFiles returns a page of the files, after one, that no job refers to directly.
+func (s *Store) UnusedFiles(ctx context.Context, after FileID) (files []File, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
 		var file File
-		for range c.query(`SELECT hash, blob FROM files WHERE hash > ? AND NOT EXISTS (SELECT 1 FROM job_files WHERE job_files.hash = files.hash)
-			ORDER BY hash LIMIT ?`, after, pageRows).each(&file.Hash, &file.Blob) {
+		for range c.query(`SELECT id, size, blob FROM files WHERE id > ? AND NOT EXISTS (SELECT 1 FROM job_files WHERE job_files.file = files.id)
+			ORDER BY id LIMIT ?`, string(after), pageRows).each(&file.ID, &file.Size, &file.Blob) {
 			files = append(files, file)
 		}
 	})

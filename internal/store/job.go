@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -11,24 +12,27 @@ import (
 
 const jobColumns = `id, owner, request_key, environment, submitted_at, ended_at, removed,
 	total, item_bytes, sealed, results, next, waiting, running, succeeded, failed, halt, reason,
-	started_at, run_time, cpu_time, peak_memory, retry_key, revision, spec`
+	started_at, run_time, cpu_time, peak_memory, retry_key, revision, stored, evictions, lost_time, evicted_for, gang_attempt, spec`
 
 func (c *conn) putJob(j *core.Job) {
 	changing := []any{
 		j.Total, j.ItemBytes, j.Sealed, j.Results, j.Next, j.Waiting, j.Running, j.Succeeded, j.Failed, int64(j.Halt), j.Reason,
-		j.StartedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey, j.Revision,
+		j.StartedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey, j.Revision, j.Stored, j.Evictions, j.LostTime, j.EvictedFor, int64(j.GangAttempt),
 	}
+	shared := len(j.Spec.GetReaders())+len(j.Spec.GetControllers()) > 0
 	if j.StoredRevision < 0 {
 		fixed := []any{j.ID, j.User, j.Key, j.Environment, j.SubmittedAt, j.EndedAt, j.Removed}
-		c.exec(`INSERT INTO jobs (`+jobColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-			slices.Concat(fixed, changing, []any{c.wire(j.Spec)})...)
+		c.exec(`INSERT INTO jobs (`+jobColumns+`, project, shared)
+			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			slices.Concat(fixed, changing, []any{c.wire(j.Spec), j.Spec.GetProject(), shared})...)
 	} else {
 		c.exec(`UPDATE jobs SET total = ?, item_bytes = ?, sealed = ?, results = ?, next = ?, waiting = ?, running = ?, succeeded = ?, failed = ?,
-			halt = ?, reason = ?, started_at = ?, run_time = ?, cpu_time = ?, peak_memory = ?, retry_key = ?, revision = ? WHERE id = ?`, append(changing, j.ID)...)
+			halt = ?, reason = ?, started_at = ?, run_time = ?, cpu_time = ?, peak_memory = ?, retry_key = ?, revision = ?,
+			stored = ?, evictions = ?, lost_time = ?, evicted_for = ?, gang_attempt = ? WHERE id = ?`, append(changing, j.ID)...)
 		// Setting an indexed column rewrites its index, even to the same value.
 		c.exec(`UPDATE jobs SET ended_at = ?1, removed = ?2 WHERE id = ?3 AND (ended_at <> ?1 OR removed <> ?2)`, j.EndedAt, j.Removed, j.ID)
 		if j.StoredRevision != j.Revision {
-			c.exec(`UPDATE jobs SET spec = ? WHERE id = ?`, c.wire(j.Spec), j.ID)
+			c.exec(`UPDATE jobs SET spec = ?, project = ?, shared = ? WHERE id = ?`, c.wire(j.Spec), j.Spec.GetProject(), shared, j.ID)
 		}
 	}
 	j.StoredRevision = j.Revision
@@ -42,7 +46,8 @@ func (c *conn) jobs(where string, args ...any) iter.Seq[*core.Job] {
 		for range c.query(`SELECT `+jobColumns+` FROM jobs `+where, args...).each(
 			&j.ID, &j.User, &j.Key, &j.Environment, &j.SubmittedAt, &j.EndedAt, &j.Removed,
 			&j.Total, &j.ItemBytes, &j.Sealed, &j.Results, &j.Next, &j.Waiting, &j.Running, &j.Succeeded, &j.Failed, (*int32)(&j.Halt), &j.Reason,
-			&j.StartedAt, &j.RunTime, &j.CPUTime, &j.PeakMemory, &j.RetryKey, &j.Revision, &spec) {
+			&j.StartedAt, &j.RunTime, &j.CPUTime, &j.PeakMemory, &j.RetryKey, &j.Revision,
+			&j.Stored, &j.Evictions, &j.LostTime, &j.EvictedFor, &j.GangAttempt, &spec) {
 			j.Spec, j.StoredRevision = unwire[api.JobSpec](c, spec), j.Revision
 			if !yield(new(j)) {
 				return
@@ -84,20 +89,51 @@ const pageRows = 1024
 // recentJobs is how many ended jobs count as recent.
 const recentJobs = 20
 
-// Jobs returns a page of the jobs after a number, in order. Unless all is set, it leaves out all but the
-// last few of those that have ended.
-func (s *Store) Jobs(ctx context.Context, after int64, all bool) (jobs []*core.Job, err error) {
+// JobQuery selects the jobs that someone may see.
+type JobQuery struct {
+	// Unless Anyone is set, only jobs of User, of Projects, or that are shared with somebody are looked at.
+	Anyone   bool
+	User     string
+	Projects []string
+	// Wanted has the last word on each.
+	Wanted func(*core.Job) bool
+}
+
+// mayBeSeen takes a query's arguments as ?1 to ?3.
+const mayBeSeen = `(?1 OR owner = ?2 OR shared OR project IN (SELECT value FROM json_each(?3))) AND NOT removed`
+
+func (c *conn) visibleJobs(q JobQuery, where string, args ...any) iter.Seq[*core.Job] {
+	return c.jobs(`WHERE `+mayBeSeen+` AND `+where, append([]any{q.Anyone, q.User, c.json(q.Projects)}, args...)...)
+}
+
+// Jobs returns the selected jobs of a page after a number, in order, and where the next page begins, or 0. Unless all is
+// set it has only those that have not ended.
+func (s *Store) Jobs(ctx context.Context, q JobQuery, after int64, all bool) (jobs []*core.Job, next int64, err error) {
+	where := `id > ?4 ORDER BY id LIMIT ?5`
+	if !all {
+		where = `ended_at = 0 AND ` + where
+	}
 	err = s.snapshot(ctx, func(c *conn) {
-		if all {
-			jobs = slices.Collect(c.jobs(`WHERE id > ? AND NOT removed ORDER BY id LIMIT ?`, after, pageRows))
-			return
+		if jobs = slices.Collect(c.visibleJobs(q, where, after, pageRows)); len(jobs) == pageRows {
+			next = jobs[pageRows-1].ID
 		}
-		jobs = slices.Collect(c.jobs(`WHERE id IN (
-				SELECT id FROM (SELECT id FROM jobs WHERE ended_at = 0 AND id > ? AND NOT removed ORDER BY id LIMIT ?) AS live
-				UNION ALL
-				SELECT id FROM (SELECT id FROM jobs WHERE ended_at > 0 AND NOT removed ORDER BY ended_at DESC LIMIT ?) AS recent
-			) AND id > ? ORDER BY id LIMIT ?`, after, pageRows, recentJobs, after, pageRows))
 	})
+	return slices.DeleteFunc(jobs, func(job *core.Job) bool { return !q.Wanted(job) }), next, err
+}
+
+// RecentJobs returns the last few of the selected jobs to have ended, in order of their numbers.
+func (s *Store) RecentJobs(ctx context.Context, q JobQuery) (jobs []*core.Job, err error) {
+	err = s.snapshot(ctx, func(c *conn) {
+		for job := range c.visibleJobs(q, `ended_at > 0 ORDER BY ended_at DESC`) {
+			if !q.Wanted(job) {
+				continue
+			}
+			if jobs = append(jobs, job); len(jobs) == recentJobs {
+				break
+			}
+		}
+	})
+	slices.SortFunc(jobs, func(a, b *core.Job) int { return cmp.Compare(a.ID, b.ID) })
 	return jobs, err
 }
 

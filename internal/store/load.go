@@ -9,6 +9,7 @@ import (
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/sched"
 )
 
 // State is all that a server holds in memory.
@@ -23,28 +24,23 @@ type State struct {
 
 // Load takes the next epoch and returns the live state. An empty store becomes a new cluster that belongs
 // to owner. It belongs to the writer.
-func (s *Store) Load(owner string) (*State, error) {
+func (s *Store) Load(owner *api.User) (*State, error) {
 	state := &State{}
 	return state, s.writer.transaction("BEGIN IMMEDIATE", func(c *conn) {
 		var purged int64
 		if !c.query(`SELECT id, epoch, purged_job, owner, certificate FROM cluster`).first(&state.ID, &state.Epoch, &purged, &state.Owner, &state.Certificate) {
 			certificate, err := auth.NewCertificate()
 			c.ok(err)
-			state.ID, state.Owner, state.Certificate = rand.Text(), owner, certificate
-			c.exec(`INSERT INTO cluster VALUES (?, 0, 0, ?, ?)`, state.ID, owner, certificate)
+			state.ID, state.Owner, state.Certificate = rand.Text(), owner.GetName(), certificate
+			c.exec(`INSERT INTO cluster VALUES (?, 0, 0, ?, ?)`, state.ID, state.Owner, certificate)
+			c.putAdmin(&Admin{Members: []*api.User{owner}})
 		}
 		state.Epoch = core.NextEpoch(state.Epoch, time.Now())
 		c.exec(`UPDATE cluster SET epoch = ?`, state.Epoch)
 		c.query(`SELECT coalesce(max(id), 0) FROM jobs`).first(&state.LastJob)
 		state.LastJob = max(state.LastJob, purged)
 
-		c.exec(`DELETE FROM credentials WHERE expires_at BETWEEN 1 AND ?`, time.Now().UnixNano())
-		var credential auth.Credential
-		for range c.query(`SELECT hash, role, name, expires_at, uses FROM credentials`).each(
-			&credential.Hash, &credential.Role, &credential.Name, &credential.ExpiresAt, &credential.Uses) {
-			state.Credentials = append(state.Credentials, credential)
-		}
-		state.Nodes = c.nodes()
+		state.Credentials, state.Policy, state.Users, state.Meters, state.Nodes = c.credentials(), c.policy(), c.users(), c.meters(), c.nodes()
 		for job := range c.jobs(`WHERE ended_at = 0 ORDER BY id`) {
 			// A key is only ever looked up in the store, and many jobs share a user and an environment.
 			job.Key, job.User, job.Environment = "", unique.Make(job.User).Value(), unique.Make(job.Environment).Value()
@@ -55,13 +51,30 @@ func (s *Store) Load(owner string) (*State, error) {
 	})
 }
 
+func (c *conn) users() (users []*core.User) {
+	var user core.User
+	for range c.query(`SELECT name, stored, coalesce(uploaded, 0) FROM users
+		LEFT JOIN (SELECT owner, sum(size) AS uploaded FROM files GROUP BY owner) AS uploads ON owner = name`).each(&user.Name, &user.Stored, &user.Uploaded) {
+		users = append(users, new(user))
+	}
+	return users
+}
+
+func (c *conn) meters() (meters []*sched.Meter) {
+	var meter sched.Meter
+	for range c.query(`SELECT project, owner, usage, read_at FROM meters`).each(&meter.Project, &meter.User, &meter.Usage, &meter.At) {
+		meters = append(meters, new(meter))
+	}
+	return meters
+}
+
 func (c *conn) nodes() (nodes []*core.Node) {
 	var name string
 	var state int32
 	var seenAt int64
-	var machine []byte
-	for range c.query(`SELECT name, state, seen_at, machine FROM nodes`).each(&name, &state, &seenAt, &machine) {
-		node := &core.Node{Name: name, State: api.NodeState(state), SeenAt: seenAt}
+	var machine, settings []byte
+	for range c.query(`SELECT name, state, seen_at, machine, settings FROM nodes`).each(&name, &state, &seenAt, &machine, &settings) {
+		node := &core.Node{Name: name, State: api.NodeState(state), SeenAt: seenAt, Settings: unwire[api.NodeSettings](c, settings)}
 		if len(machine) > 0 {
 			node.Machine = unwire[api.Machine](c, machine)
 		}
@@ -72,10 +85,11 @@ func (c *conn) nodes() (nodes []*core.Node) {
 
 func (c *conn) shares(where string, args ...any) (shares []*core.Share) {
 	var s core.Share
-	var batches []byte
-	for range c.query(`SELECT job, id, node, milli_cpus, memory, revision, calls, init_time, stopping, batches FROM shares `+where, args...).each(
-		&s.JobID, &s.ID, &s.Node, &s.Needs.MilliCPUs, &s.Needs.Memory, &s.Revision, &s.Calls, &s.InitTime, &s.Stopping, &batches) {
+	var slice, batches []byte
+	for range c.query(`SELECT job, id, node, slice, revision, calls, init_time, stopping, evicted, batches FROM shares `+where, args...).each(
+		&s.JobID, &s.ID, &s.Node, &slice, &s.Revision, &s.Calls, &s.InitTime, &s.Stopping, &s.Evicted, &batches) {
 		share := new(s)
+		c.ok(json.Unmarshal(slice, &share.Slice))
 		c.ok(json.Unmarshal(batches, &share.Batches))
 		shares = append(shares, share)
 	}

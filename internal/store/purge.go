@@ -23,7 +23,7 @@ func (c *conn) purge(purge *Purge) {
 		{"items", "rowid"},
 		{"results", "rowid"},
 		{"printed", "id"},
-		{"job_files", "job, hash"},
+		{"job_files", "job, file"},
 	} {
 		if c.exec(`DELETE FROM `+table.name+` WHERE (`+table.key+`) IN (SELECT `+table.key+` FROM `+table.name+` WHERE job = ? LIMIT ?)`,
 			purge.Job, purgeRows) == purgeRows {

@@ -29,7 +29,7 @@ func fresh(t *testing.T) *Store {
 	t.Helper()
 	s := open(t, filepath.Join(t.TempDir(), "odd ?#% name.db"))
 	t.Cleanup(func() { must(t, s.Close()) })
-	_, err := s.Load("owner")
+	_, err := s.Load(&api.User{Name: "owner", Admin: true})
 	must(t, err)
 	return s
 }
@@ -138,7 +138,7 @@ func TestPurgeLeavesNothingAndReusesNoNumber(t *testing.T) {
 			t.Errorf("%s still has rows", table)
 		}
 	}
-	if state, err := s.Load("owner"); err != nil || state.LastJob != 2 {
+	if state, err := s.Load(&api.User{Name: "owner"}); err != nil || state.LastJob != 2 {
 		t.Errorf("after a restart: %+v, %v", state.Snapshot, err)
 	}
 }
@@ -150,7 +150,7 @@ func TestFailedCommitStoresNothing(t *testing.T) {
 	if err := s.Commit(&Commit{Changes: &core.Changes{Jobs: []*core.Job{job}, Waiting: []core.WaitingChange{twice, twice}}}); err == nil {
 		t.Fatal("the commit did not fail")
 	}
-	if state, err := s.Load("owner"); err != nil || len(state.Jobs)+len(state.Waiting) > 0 {
+	if state, err := s.Load(&api.User{Name: "owner"}); err != nil || len(state.Jobs)+len(state.Waiting) > 0 {
 		t.Errorf("afterwards: %+v, %v", state.Snapshot, err)
 	}
 }

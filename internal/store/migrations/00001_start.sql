@@ -17,16 +17,54 @@ CREATE TABLE credentials (
     hash       TEXT   PRIMARY KEY,
     role       TEXT   NOT NULL,
     name       TEXT   NOT NULL,
+    created_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL,
-    uses       BIGINT NOT NULL
+    -- skep.v1.InviteRequest
+    invitation BLOB
+) WITHOUT ROWID;
+
+CREATE TABLE users (
+    name     TEXT   PRIMARY KEY,
+    -- The sum over their jobs.
+    stored   BIGINT NOT NULL,
+    -- skep.v1.User
+    declared BLOB   NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE declarations (
+    kind        TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    -- skep.v1.Declaration
+    declaration BLOB NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+
+CREATE TABLE audit (
+    sequence INTEGER PRIMARY KEY,
+    done_at  BIGINT  NOT NULL,
+    actor    TEXT    NOT NULL,
+    token    TEXT    NOT NULL,
+    action   TEXT    NOT NULL,
+    detail   TEXT    NOT NULL
+);
+
+-- Past usage, as sched.Meter has it. A project's own row has no owner.
+CREATE TABLE meters (
+    project TEXT             NOT NULL,
+    owner   TEXT             NOT NULL,
+    usage   DOUBLE PRECISION NOT NULL,
+    read_at BIGINT           NOT NULL,
+    PRIMARY KEY (project, owner)
 ) WITHOUT ROWID;
 
 CREATE TABLE nodes (
-    name    TEXT    PRIMARY KEY,
-    state   INTEGER NOT NULL,
-    seen_at BIGINT  NOT NULL,
+    name     TEXT    PRIMARY KEY,
+    state    INTEGER NOT NULL,
+    seen_at  BIGINT  NOT NULL,
     -- skep.v1.Machine, or empty before the node's first hello.
-    machine BLOB
+    machine  BLOB,
+    -- skep.v1.NodeSettings
+    settings BLOB
 ) WITHOUT ROWID;
 
 CREATE TABLE environments (
@@ -61,12 +99,20 @@ CREATE TABLE jobs (
     peak_memory  BIGINT  NOT NULL,
     retry_key    TEXT    NOT NULL,
     revision     BIGINT  NOT NULL,
+    stored       BIGINT  NOT NULL,
+    evictions    BIGINT  NOT NULL,
+    lost_time    BIGINT  NOT NULL,
+    evicted_for  TEXT    NOT NULL,
+    gang_attempt INTEGER NOT NULL,
 
+    -- These two repeat the spec, so that a listing can pass over other people's jobs in the index.
+    project      TEXT    NOT NULL,
+    shared       BOOLEAN NOT NULL,
     -- skep.v1.JobSpec
     spec         BLOB    NOT NULL
 );
 CREATE UNIQUE INDEX jobs_by_key ON jobs (request_key, owner) WHERE request_key <> '';
-CREATE INDEX jobs_by_end ON jobs (ended_at);
+CREATE INDEX jobs_by_end ON jobs (ended_at, id, owner, project, shared);
 CREATE INDEX jobs_by_environment ON jobs (environment);
 CREATE INDEX jobs_removed ON jobs (id) WHERE removed;
 
@@ -96,12 +142,13 @@ CREATE TABLE shares (
     job        BIGINT  NOT NULL,
     id         BIGINT  NOT NULL,
     node       TEXT    NOT NULL,
-    milli_cpus BIGINT  NOT NULL,
-    memory     BIGINT  NOT NULL,
+    -- sched.Slice, in JSON
+    slice      TEXT    NOT NULL,
     revision   BIGINT  NOT NULL,
     calls      INTEGER NOT NULL,
     init_time  BIGINT  NOT NULL,
     stopping   BOOLEAN NOT NULL,
+    evicted    TEXT    NOT NULL,
     -- A list of core.Batch, in JSON
     batches    TEXT    NOT NULL,
     PRIMARY KEY (job, id)
@@ -168,9 +215,10 @@ CREATE TABLE printed (
 );
 CREATE INDEX printed_by_job ON printed (job, id);
 
--- Uploaded files, by the hash of their contents.
+-- Uploaded files. Each user has their own, so that knowing a hash gives nobody its contents. id is OWNER/HASH.
 CREATE TABLE files (
-    hash       TEXT   PRIMARY KEY,
+    id         TEXT   PRIMARY KEY,
+    owner      TEXT   NOT NULL,
     size       BIGINT NOT NULL,
     blob       TEXT   NOT NULL,
     blob_start BIGINT NOT NULL
@@ -180,12 +228,12 @@ CREATE INDEX files_by_blob ON files (blob);
 -- The files that a job refers to. Those that a manifest lists have no row of their own.
 CREATE TABLE job_files (
     job      BIGINT  NOT NULL,
-    hash     TEXT    NOT NULL,
+    file     TEXT    NOT NULL,
     manifest BOOLEAN NOT NULL,
-    PRIMARY KEY (job, hash)
+    PRIMARY KEY (job, file)
 ) WITHOUT ROWID;
-CREATE INDEX job_files_manifests ON job_files (job, hash) WHERE manifest;
-CREATE INDEX job_files_by_hash ON job_files (hash);
+CREATE INDEX job_files_manifests ON job_files (job, file) WHERE manifest;
+CREATE INDEX job_files_by_file ON job_files (file);
 
 -- Which jobs have bytes in which blobs. A blob with no row here or in files can be deleted.
 CREATE TABLE blobs (

@@ -1,0 +1,161 @@
+package core
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
+	"github.com/skep/skep/internal/spec"
+)
+
+// Admit fills in a valid spec's defaults, and refuses it unless the user may submit it with so many tasks and bytes.
+// It returns anything that they should be told.
+func (c *Core) Admit(name string, job *api.JobSpec, tasks, bytes int64) (notice string, err error) {
+	if err := c.policy.Admit(name, job, c.now); err != nil {
+		return "", forbidden(err)
+	}
+	user := c.user(name)
+	if err := user.checkJobs(); err != nil {
+		return "", err
+	}
+	if _, err := c.RoomToStore(name, bytes); err != nil {
+		return "", err
+	}
+	notice, err = c.checkPossible(name, job, tasks)
+	if notice == "" && user.account.GetUnix() == "" && c.rooted > 0 {
+		notice = fmt.Sprintf("%s has no Unix account on the nodes, so tasks run under a private user id, in an empty scratch folder; --ship sends files there", name)
+	}
+	return notice, err
+}
+
+// checkPossible refuses a job that is too large for a budget, or for every node that it may use even if those were
+// empty and up. If it may use none at all it can wait for an admin, and the notice says so.
+func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice string, err error) {
+	given := c.policy.Terms(user, job, max(c.now, job.GetStartAt()))
+	shape, members := c.shapeOf(user, job, given), int64(1)
+	if shape.Gang {
+		members = tasks
+	}
+	for _, budget := range c.termsOf(user, job, given).Budgets {
+		if what, limit, _ := (&sched.Budget{Limit: budget.Limit}).Lacks(shape.Needs.Times(members)); what != "" {
+			return "", refuse("it could never start: it needs %s, and %s is %s", describe(shape.Needs.Times(members)), budget.Name, quantity(what, limit))
+		}
+	}
+	var refusals [sched.Refusals]int
+	var largest *sched.Node
+	var room int64
+	c.nodes.Scan(func(_ string, node *Node) bool {
+		if node.Machine == nil {
+			return true
+		}
+		refusal := shape.RefuseEver(&node.entry)
+		if refusals[refusal]++; refusal == sched.Accepted {
+			room += shape.Holds(&node.entry, members-room)
+		} else if refusal.TooSmall() && (largest == nil || closer(shape.Needs, node.entry.Capacity, largest.Capacity)) {
+			largest = &node.entry
+		}
+		return room < members
+	})
+	switch {
+	case room >= members || refusals == [sched.Refusals]int{}:
+		return "", nil
+	case room > 0:
+		return "", refuse("a gang of %d could never start: the nodes that it may use have room for %s of %s", members, spec.Count(room, "task"), describe(shape.Needs))
+	case largest != nil:
+		return "", tooSmall(&shape, largest)
+	case refusals[sched.TimeTooLong]+refusals[sched.ReservedForLabel] > 0:
+	case refusals[sched.OtherPlatform] > 0:
+		return "", refuse("the program was built for %s, and no node that the job may use is of that platform", job.GetPlatform())
+	case refusals[sched.LacksLabel] > 0:
+		return "", refuse("no node that the job may use has the labels %s; `skep node list` shows them", strings.Join(spec.Labels(job.GetRequire()), " and "))
+	case refusals[sched.OtherPool]+refusals[sched.OtherOwner] == 0:
+		return "", refuse("no node is named %s; `skep node list` shows them", strings.Join(job.GetNodes(), " or "))
+	}
+	return "no node takes this job as things are, so it will wait: there are " + tally(refusals), nil
+}
+
+func tooSmall(shape *sched.Shape, node *sched.Node) error {
+	switch shape.RefuseEver(node) {
+	case sched.TooFewPorts:
+		return refuse("no node that the job may use offers its ports; an agent's --ports says which it does")
+	case sched.TooFewGPUs:
+		if len(node.GPUs) > 0 && (shape.GPUModel != "" || shape.GPUMemory != 0) {
+			return refuse("no node that the job may use has %s of that model and memory; `skep node list` shows them", quantity(sched.GPUs, shape.Needs.MilliGPUs))
+		}
+	}
+	has := node.Capacity
+	if shape.Needs.Disk == 0 {
+		has.Disk = 0
+	}
+	text := describe(has)
+	if shape.Needs.MilliGPUs > 0 && has.MilliGPUs == 0 {
+		text += ", and no GPU"
+	}
+	if charge := shape.Charge(node); !charge.Equal(shape.Needs) {
+		text += ", and there a share counts as " + describe(charge)
+	}
+	if len(node.Roles) > 0 {
+		text += ", of which some CPUs are set aside for a --role"
+	}
+	return refuse("no node could ever run a task that needs %s: the largest that it may use, %s, has %s", describe(shape.Needs), node.Name, text)
+}
+
+// closer says whether a has a larger fraction than b of whatever it lacks most of needs.
+func closer(needs, a, b sched.Resources) bool {
+	fraction := func(has sched.Resources) float64 {
+		of := func(has, needs int64) float64 { return float64(has+1) / float64(needs+1) }
+		return min(of(has.MilliCPUs, needs.MilliCPUs), of(has.Memory, needs.Memory), of(has.MilliGPUs, needs.MilliGPUs))
+	}
+	return fraction(a) > fraction(b)
+}
+
+// quantity writes so much of one resource, named as by Budget.Lacks.
+func quantity(what string, n int64) string {
+	switch what {
+	case sched.CPUs, sched.GPUs:
+		if n == 1000 {
+			return "1" + strings.TrimSuffix(what, "s")
+		}
+		return spec.FormatCPUs(n) + what
+	case sched.Memory, sched.Disk:
+		return spec.FormatSize(n) + what
+	}
+	return fmt.Sprintf("%d of %s", n, what)
+}
+
+func describe(r sched.Resources) string {
+	parts := []string{quantity(sched.CPUs, r.MilliCPUs)}
+	add := func(what string, n int64) {
+		if n > 0 {
+			parts = append(parts, quantity(what, n))
+		}
+	}
+	add(sched.Memory, r.Memory)
+	add(sched.GPUs, r.MilliGPUs)
+	add(sched.Disk, r.Disk)
+	for _, name := range slices.Sorted(maps.Keys(r.Named)) {
+		add(name, r.Named[name])
+	}
+	return series(parts)
+}
+
+// series joins words as "a, b and c".
+func series(words []string) string {
+	if last := len(words) - 1; last > 0 {
+		return strings.Join(words[:last], ", ") + " and " + words[last]
+	}
+	return strings.Join(words, "")
+}
+
+func tally(refusals [sched.Refusals]int) string {
+	var parts []string
+	for refusal, count := range refusals {
+		if count > 0 && sched.Refusal(refusal) != sched.NotNamed {
+			parts = append(parts, fmt.Sprintf("%s %s", spec.Count(int64(count), "node"), sched.Refusal(refusal)))
+		}
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,46 @@
+package core
+
+import (
+	"fmt"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
+)
+
+// evict has a share's node end it. Its tasks wait again as that is confirmed, at no cost to their retries.
+func (c *Core) evict(share *Share, why string) {
+	if share.Stopping {
+		return
+	}
+	c.view.Leave(share.entry, true)
+	c.idle.Delete(share.ID)
+	share.Stopping, share.Evicted = true, why
+	c.touchShare(share)
+	c.orderStop(share.node, share.ID)
+}
+
+// review carries out the evictions that the scheduler decides on, and says whether it was time to ask.
+func (c *Core) review() bool {
+	if at := c.view.NextReview(); at == 0 || at > c.now {
+		return false
+	}
+	for _, eviction := range c.view.Review() {
+		claimant := c.jobs[eviction.For.ID]
+		c.evict(c.shares[eviction.Share.ID], map[sched.Cause]string{
+			sched.HigherPriority: fmt.Sprintf("work of %s in class %s has a higher priority", claimant.User, claimant.Spec.GetClass()),
+			sched.BackfillDue:    fmt.Sprintf("it was filling a gap, and the work of %s that the room was kept for is due", claimant.User),
+			sched.FairShare:      fmt.Sprintf("it was above its fair share, and %s was below theirs", claimant.User),
+			sched.Defragment:     fmt.Sprintf("it could start again at once elsewhere, and that made room for work of %s", claimant.User),
+		}[eviction.Cause])
+	}
+	return true
+}
+
+// evicted makes an attempt that its node stopped one that was evicted, and counts what that threw away.
+func (c *Core) evicted(share *Share, attempt *api.Attempt) {
+	job := share.job
+	attempt.Outcome, attempt.Error = api.Outcome_OUTCOME_EVICTED, "evicted, because "+share.Evicted
+	job.Evictions, job.EvictedFor = job.Evictions+1, share.Evicted
+	job.LostTime += max(attempt.GetRunTimeNs(), 0) + share.entry.Sunk
+	share.entry.Sunk, share.pace.setupTime = 0, 0 // it is lost once, however many calls were running
+}

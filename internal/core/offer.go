@@ -1,0 +1,129 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
+	"github.com/skep/skep/internal/spec"
+)
+
+// describe must follow every change to what a node offers, or to whether it can take work.
+func (c *Core) describe(node *Node) {
+	if user := c.offer(node); user != nil {
+		for job := range c.jobsOf(user.Name) {
+			c.reshape(job)
+		}
+	}
+	for _, share := range node.shares.Values() {
+		c.enforce(share)
+		c.staleJob(share.job) // its idle workers may be fed again, or not
+	}
+}
+
+// offer shows the scheduler a node. If that is the first to be one user's alone, it returns them.
+func (c *Core) offer(node *Node) (newHost *User) {
+	machine, pool := node.Machine, c.policy.PoolOf(node.Name, node.Settings)
+	offer := sched.Offer{
+		Platform: machine.GetOs() + "/" + machine.GetArch(), Owner: c.onlyFor(node), Capacity: resources(machine.GetCapacity()),
+		Pool:   sched.Pool{Name: pool.Name, MaxTime: pool.MaxTime, Quantum: pool.Quantum, Overhead: amount(pool.Overhead)},
+		Labels: machine.GetLabels(), Reserved: node.Settings.GetReserved(), Roles: node.Settings.GetRoles(),
+	}
+	if fixed := node.Settings.GetLabels(); len(fixed) > 0 {
+		offer.Labels = map[string]string{}
+		maps.Copy(offer.Labels, machine.GetLabels())
+		maps.Copy(offer.Labels, fixed)
+	}
+	offer.Capacity.MilliGPUs = 1000 * int64(len(machine.GetGpus()))
+	for _, gpu := range machine.GetGpus() {
+		offer.GPUs = append(offer.GPUs, sched.GPU{Index: gpu.GetIndex(), Model: strings.ToLower(gpu.GetModel()), Memory: gpu.GetMemory()})
+	}
+	for _, ports := range machine.GetPorts() {
+		offer.Ports = append(offer.Ports, sched.PortRange{First: ports.GetFirst(), Last: ports.GetLast()})
+	}
+	node.entry.Name, c.pending.replan = node.Name, true
+	c.view.SetNode(&node.entry, offer, node.State == api.NodeState_NODE_STATE_UP && !node.leaving)
+	if rooted := machine.GetRoot() && !node.Gone; rooted != node.rooted {
+		node.rooted, c.rooted = rooted, c.rooted+map[bool]int{true: 1, false: -1}[rooted]
+	}
+	if offer.Owner == "" || c.user(offer.Owner).hosts {
+		return nil
+	}
+	c.user(offer.Owner).hosts = true
+	return c.user(offer.Owner)
+}
+
+// onlyFor returns the one user whose jobs a node takes, if its agent cannot keep users apart: whom an admin named,
+// else whoever is mapped to the agent's account, else whoever invited it.
+func (c *Core) onlyFor(node *Node) string {
+	if machine := node.Machine; machine == nil || machine.GetRoot() || machine.GetAnyUser() {
+		return ""
+	}
+	if owner := node.Settings.GetOwner(); owner != "" {
+		return owner
+	}
+	return cmp.Or(c.policy.MappedTo(node.Machine.GetAccount()), node.Settings.GetInviter())
+}
+
+func checkMachine(machine *api.Machine) error {
+	capacity := machine.GetCapacity()
+	sizes := []int64{capacity.GetMemory(), capacity.GetDisk()}
+	if capacity.GetMilliCpus() < 1 || capacity.GetMilliCpus() > spec.MaxMilliCPUs || slices.Min(sizes) < 0 || slices.Max(sizes) > spec.MaxSize || len(machine.GetGpus()) > spec.MaxGPUs {
+		return refuse("a node must offer some CPUs, and at most %s CPUs, %d GPUs and %s", spec.FormatCPUs(spec.MaxMilliCPUs), spec.MaxGPUs, spec.FormatSize(spec.MaxSize))
+	}
+	if err := cmp.Or(spec.ValidateNamed(capacity.GetNamed()), spec.ValidatePorts(machine.GetPorts())); err != nil {
+		return refuse("%v", err)
+	}
+	return nil
+}
+
+// observe takes in what a heartbeat says of the machine.
+func (c *Core) observe(node *Node, beat *api.Heartbeat) {
+	node.load, node.availableMemory = beat.GetLoad(), beat.GetAvailableMemory()
+	node.gpus = beat.GetGpus()[:min(len(beat.GetGpus()), spec.MaxGPUs)]
+	const maxBusyPorts = 1024
+	condition := sched.Condition{ShortOfMemory: beat.GetShortOfMemory(), BusyPorts: beat.GetBusyPorts()[:min(len(beat.GetBusyPorts()), maxBusyPorts)]}
+	for _, gpu := range node.gpus {
+		if gpu.GetOutsider() != "" {
+			condition.BusyGPUs = append(condition.BusyGPUs, gpu.GetIndex())
+		}
+	}
+	if c.view.SetCondition(&node.entry, condition) {
+		c.pending.replan = true
+	}
+}
+
+// Nodes lists the nodes by name.
+func (c *Core) Nodes() []*api.Node {
+	var nodes []*api.Node
+	for _, node := range c.nodes.Values() {
+		shown := &api.Node{
+			Name: node.Name, State: node.State, Machine: node.Machine, SeenAt: node.SeenAt, Settings: node.Settings,
+			Pool: node.entry.Pool.Name, OnlyFor: node.entry.Owner, Granted: wire(node.entry.Granted()), Shares: int64(node.shares.Len()),
+			Load: node.load, AvailableMemory: node.availableMemory, ShortOfMemory: node.entry.ShortOfMemory,
+		}
+		for i, gpu := range node.entry.GPUs {
+			shown.Gpus = append(shown.Gpus, node.describeGPU(i, gpu.Index))
+		}
+		nodes = append(nodes, shown)
+	}
+	return nodes
+}
+
+func (n *Node) describeGPU(i int, index int32) *api.GPUStatus {
+	status := &api.GPUStatus{MilliGranted: n.entry.GrantedGPU(i)}
+	for _, use := range n.gpus {
+		if use.GetIndex() == index {
+			status.Use = use
+		}
+	}
+	for _, share := range n.shares.Values() {
+		if slices.Contains(share.GPUs, index) && !slices.Contains(status.Holders, share.job.User) {
+			status.Holders = append(status.Holders, share.job.User)
+		}
+	}
+	return status
+}

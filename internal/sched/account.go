@@ -1,0 +1,299 @@
+package sched
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// Branch is one level of a job's place in the tree: a project or, last of all, a user.
+type Branch struct {
+	Project, User string
+	Weight        int64
+	Guarantee     Resources
+}
+
+// Account is what a project, or a user in one, holds and wants at one priority. The root of each priority's tree is
+// a band.
+type Account struct {
+	Branch
+	priority int64
+	parent   *Account
+	depth    int
+	children []*Account
+	byName   map[MeterKey]*Account
+	meter    *Meter
+
+	held, wanted amount
+	// order has the children that wait, best first.
+	order []*Account
+	// rank is what it is sorted by there, and listed whether it is.
+	rank   rank
+	listed bool
+	// level is the part to which each unit of its children's weight is entitled. It is worked out again once
+	// enough of them have changed, so that a change costs the same among a thousand siblings as among ten.
+	level   float64
+	changes int
+
+	// The rest is a user's. queues is in order.
+	queues  []*queue
+	byKey   map[queueKey]*queue
+	byShape map[*Shape]int
+	agedAt  int64
+	agedFor amount
+	// owedSince is when evictions were first seen to be able to help it, or 0. overdueAt is when it last had a job
+	// go first for its wait alone.
+	owedSince, overdueAt int64
+	// spentIn numbers the last plan that found nothing more for it.
+	spentIn int64
+}
+
+// Account returns the account at the end of a path, making what is missing.
+func (v *View) Account(priority int64, path []Branch) *Account {
+	i, found := slices.BinarySearchFunc(v.bands, priority, func(band *Account, priority int64) int { return cmp.Compare(priority, band.priority) })
+	if !found {
+		v.bands = slices.Insert(v.bands, i, &Account{priority: priority})
+	}
+	a := v.bands[i]
+	for _, branch := range path {
+		key := MeterKey{branch.Project, branch.User}
+		child := a.byName[key]
+		if child == nil {
+			child = &Account{Branch: branch, priority: priority, parent: a, depth: a.depth + 1, meter: v.Meter(key)}
+			if a.byName == nil {
+				a.byName = map[MeterKey]*Account{}
+			}
+			a.byName[key], a.children = child, append(a.children, child)
+		}
+		a = child
+	}
+	return a
+}
+
+// ForgetAccounts starts the tree afresh. Every job must have been withdrawn.
+func (v *View) ForgetAccounts() { v.bands, v.overdue = nil, overdue{} }
+
+// rank orders siblings. Those below their guarantee go first, the furthest below first. Then go those below their
+// entitlement, the cheapest first. The others get what is left over, evenly.
+type rank struct {
+	tier           int
+	standing, cost float64
+	// turn and id are those of its first job.
+	turn, id int64
+}
+
+const (
+	belowGuarantee = iota
+	belowEntitlement
+	aboveEntitlement
+)
+
+func (a rank) compare(b rank) int {
+	return cmp.Or(a.tier-b.tier, cmp.Compare(a.standing, b.standing), cmp.Compare(a.cost, b.cost), cmp.Compare(a.turn, b.turn), cmp.Compare(a.id, b.id))
+}
+
+// first returns the job that it would start next, or nil.
+func (a *Account) first() *Job {
+	for len(a.order) > 0 {
+		a = a.order[0]
+	}
+	if len(a.queues) == 0 {
+		return nil
+	}
+	return a.queues[0].head()
+}
+
+// standing says how well off the account would be with some holdings: from -1 to 0 within its guarantee, and then its
+// part for each unit of weight. A guarantee counts only for work that needs the resources that it names.
+func (v *View) standing(a *Account, held, needs amount) float64 {
+	guaranteed := amountOf(&a.Guarantee)
+	for i := range guaranteed {
+		if needs[i] == 0 {
+			guaranteed[i] = 0
+		}
+	}
+	if used := held.part(guaranteed); guaranteed != (amount{}) && used <= 1 {
+		return used - 1
+	}
+	return held.part(v.total) / float64(a.Weight)
+}
+
+// slack keeps rounding from deciding between equals.
+const slack = 1 + 1e-9
+
+func (v *View) rankOf(a *Account, first *Job) rank {
+	ask, weight := amountOf(new(first.ask())), float64(a.Weight)
+	// A task of which nothing is known counts as one that has just become too long to evict.
+	work := ask.part(v.total) * float64(cmp.Or(first.Predict(), v.Settings.MaxUnsaved))
+	r := rank{tier: aboveEntitlement, standing: v.standing(a, a.held, ask), turn: first.turn, id: first.ID}
+	r.cost = cost(a.meter.read(v), work, v) / weight
+	if r.standing < 0 {
+		r.tier = belowGuarantee
+	} else if a.held[0] == 0 || a.held.plus(ask, 1).part(v.total) <= a.parent.level*weight*slack {
+		r.tier, r.standing = belowEntitlement, 0
+	}
+	return r
+}
+
+// rerank puts an account, and those above it, in their places.
+func (v *View) rerank(a *Account) {
+	for ; a.parent != nil; a = a.parent {
+		parent, first := a.parent, a.first()
+		find := func() int {
+			i, _ := slices.BinarySearchFunc(parent.order, a, func(a, b *Account) int { return a.rank.compare(b.rank) })
+			return i
+		}
+		if a.listed {
+			i := find()
+			parent.order = slices.Delete(parent.order, i, i+1)
+		}
+		if a.listed = first != nil; a.listed {
+			a.rank = v.rankOf(a, first)
+			parent.order = slices.Insert(parent.order, find(), a)
+		} else {
+			a.wanted, a.owedSince = amount{}, 0 // and with that, whatever rounding has left
+		}
+		parent.changes++
+	}
+}
+
+// changesPerSort is the part of an account's children that may change before its level is worked out again.
+const changesPerSort = 8
+
+// freshen must precede a look at an account's order.
+func (v *View) freshen(a *Account) {
+	if a.changes*changesPerSort >= len(a.children) && a.changes > 0 && len(a.order) > 1 {
+		v.sort(a)
+	}
+}
+
+func (v *View) sort(a *Account) {
+	// What is divided is what the children hold between them. That is all that they can get, whichever pools,
+	// quotas and higher priorities stand in their way.
+	var pie float64
+	for _, child := range a.children {
+		pie += child.held.part(v.total)
+	}
+	a.level, a.changes = v.divide(pie, a.children), 0
+	for _, child := range a.order {
+		child.rank = v.rankOf(child, child.first())
+	}
+	slices.SortFunc(a.order, func(a, b *Account) int { return a.rank.compare(b.rank) })
+}
+
+// sortAll brings every order up to date.
+func (v *View) sortAll() {
+	var visit func(*Account)
+	visit = func(a *Account) {
+		for _, child := range a.order {
+			visit(child)
+		}
+		if v.age(a); len(a.order) > 0 {
+			v.sort(a)
+		}
+	}
+	for _, band := range v.bands {
+		visit(band)
+	}
+	v.unsorted = false
+}
+
+// claim is what an account asks of a division.
+type claim struct{ demand, guarantee, weight float64 }
+
+func (v *View) claimOf(a *Account) claim {
+	return claim{a.held.plus(a.wanted, 1).part(v.total), amountOf(&a.Guarantee).part(v.total), float64(a.Weight)}
+}
+
+// at is its entitlement at a level. What it does not want is left to the others.
+func (c claim) at(level float64) float64 { return min(c.demand, max(c.guarantee, c.weight*level)) }
+
+// divide returns the level at which the entitlements of some accounts add up to a pie.
+func (v *View) divide(pie float64, accounts []*Account) (level float64) {
+	claims := make([]claim, 0, 16)
+	for _, a := range accounts {
+		if c := v.claimOf(a); c.demand > 0 {
+			claims = append(claims, c)
+		}
+	}
+	// The sum rises with the level, in straight pieces. Each round goes to where the present piece would meet the
+	// pie, but no further than the next guarantee is passed, after which the sum rises faster.
+	for range 2*len(claims) + 1 {
+		sum, slope, bend := 0.0, 0.0, math.Inf(1)
+		for _, c := range claims {
+			switch sum += c.at(level); {
+			case c.weight*level*slack >= c.demand || c.guarantee >= c.demand:
+			case c.weight*level*slack >= c.guarantee:
+				slope += c.weight
+			default:
+				bend = min(bend, c.guarantee/c.weight)
+			}
+		}
+		if sum*slack >= pie {
+			return level
+		}
+		if level = min(level+(pie-sum)/slope, bend); math.IsInf(level, 1) {
+			break
+		}
+	}
+	return level
+}
+
+// sides returns the accounts by which two users of one band are compared: the children of the lowest that is above
+// both. For one user they are nil.
+func sides(a, b *Account) (*Account, *Account) {
+	if a == b {
+		return nil, nil
+	}
+	for a.parent != b.parent {
+		if a.depth >= b.depth {
+			a = a.parent
+		} else {
+			b = b.parent
+		}
+	}
+	return a, b
+}
+
+// Standing is one account, for showing.
+type Standing struct {
+	Branch
+	Priority int64
+	Depth    int
+	// These are parts of the cluster.
+	Guaranteed, Entitled, Held, Wanted, Past float64
+	Holds                                    Resources
+}
+
+// Standings lists the accounts that hold or want anything, or lately did, each before those within it. Every band is
+// entitled to what the higher ones leave.
+func (v *View) Standings() (all []Standing) {
+	var visit func(a *Account, pie float64)
+	visit = func(a *Account, pie float64) {
+		level := v.divide(pie, a.children)
+		for _, child := range slices.SortedFunc(slices.Values(a.children), func(a, b *Account) int {
+			return cmp.Or(cmp.Compare(a.User, b.User), cmp.Compare(a.Project, b.Project))
+		}) {
+			c, past := v.claimOf(child), child.meter.average(v)
+			if c.demand > 0 || past >= 0.0005 {
+				all = append(all, Standing{
+					Branch: child.Branch, Priority: a.priority, Depth: a.depth,
+					Guaranteed: c.guarantee, Entitled: c.at(level), Held: child.held.part(v.total), Wanted: c.demand, Past: past,
+					Holds: Resources{MilliCPUs: int64(child.held[0]), Memory: int64(child.held[1]), MilliGPUs: int64(child.held[2])},
+				})
+				visit(child, c.at(level))
+			}
+		}
+	}
+	left := 1.0
+	for _, band := range v.bands {
+		// Parts of different resources can add up to more than the whole.
+		var held, wanted float64
+		for _, child := range band.children {
+			held, wanted = held+child.held.part(v.total), wanted+v.claimOf(child).demand
+		}
+		visit(band, max(left, held))
+		left = max(left-wanted, 0)
+	}
+	return all
+}

@@ -1,0 +1,90 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+)
+
+// overdue is the jobs that have waited past the bound, and so go before all others of their priority.
+type overdue struct {
+	// jobs has the oldest few, oldest first, as of the last review.
+	jobs []*Job
+	// at is the earliest that another can be, or 0.
+	at int64
+}
+
+const maxOverdue = 16
+
+func (o *overdue) note(at int64) { o.at = min(cmp.Or(o.at, at), at) }
+
+// qualifies says whether a waiting job has waited past the bound. A user who has their entitlement gets to jump the
+// queue only once in that time, or an old backlog would shut everyone else out.
+func (v *View) qualifies(job *Job) bool {
+	if job.queue == nil || v.now-job.turn < v.Settings.MaxWait {
+		return false
+	}
+	a := job.Account
+	return a.held[0] == 0 || v.now-a.overdueAt >= v.Settings.MaxWait || v.below(a)
+}
+
+// below says whether a user is below their entitlement at every level.
+func (v *View) below(a *Account) bool {
+	for ; a.parent != nil; a = a.parent {
+		if a.rank.tier == aboveEntitlement && len(a.parent.order) > 1 {
+			return false
+		}
+	}
+	return true
+}
+
+func (v *View) isOverdue(job *Job) bool {
+	return len(v.overdue.jobs) > 0 && v.qualifies(job) && slices.Contains(v.overdue.jobs, job)
+}
+
+func (v *View) findOverdue() {
+	o := &v.overdue
+	if o.at == 0 || v.now < o.at {
+		return
+	}
+	*o = overdue{}
+	var jobs []*Job
+	for job := range v.inOrder() {
+		if o.note(job.turn + v.Settings.MaxWait); v.qualifies(job) && job.ShortOf() == nil {
+			jobs = append(jobs, job)
+		} else if v.now-job.turn < v.Settings.MaxWait {
+			v.review.note(job.turn + v.Settings.MaxWait)
+		}
+	}
+	slices.SortFunc(jobs, func(a, b *Job) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.ID, b.ID)) })
+	// One that no node could run must not take the place of one that can.
+	possible := map[*Shape]bool{}
+	for _, job := range jobs {
+		if _, known := possible[job.Shape]; !known {
+			possible[job.Shape] = v.possible(job.Shape)
+		}
+		if possible[job.Shape] {
+			if o.jobs = append(o.jobs, job); len(o.jobs) == maxOverdue {
+				return
+			}
+		}
+	}
+}
+
+func (v *View) possible(s *Shape) bool {
+	for n := range v.nodes.all(s, true) {
+		if s.RefuseEver(n) == Accepted {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *pass) serveOverdue(band *Account) bool {
+	for _, job := range p.overdue.jobs {
+		if p.qualifies(job) && job.Account.priority == band.priority && p.start(job) {
+			job.Account.overdueAt = p.now
+			return true
+		}
+	}
+	return false
+}
