@@ -34,7 +34,7 @@ func environmentOf(open *api.Open, node, dir string) []string {
 	if open.GetSpec().GetWorker() {
 		own = append(own, protocol.Variable+"=1", protocol.FilesVariable+"="+open.GetFiles())
 	}
-	return slices.Concat(spec.ThreadVariables(open.GetSpec().GetNeeds().GetMilliCpus()), base, folders, given.GetSet(), own, grantsOf(open))
+	return slices.Concat(spec.ThreadVariables(open.GetSpec().GetNeeds().GetMilliCpus()), base, folders, given.GetSet(), open.GetVariables(), own, grantsOf(open))
 }
 
 // grantsOf lists the variables that say what a share was granted.
