@@ -223,3 +223,21 @@ func TestNodeInANetworkOfItsOwn(t *testing.T) {
 	}
 	contains(t, agent.stderr.String(), "node far is no longer in the cluster", "revoked")
 }
+
+func TestAgentWithoutRootTakesOthersOnlyIfTold(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	s := newSite(t)
+	s.asNobody()
+	s.skep("up")
+	bob := s.member("bob", "")
+	job := bob.skep("submit", "--cwd", "/", "--", "id", "-u")
+	s.skep("run", "--", "true")
+	if state := bob.tasks(job)[0].State; state != "waiting" {
+		t.Errorf("his task is %s", state)
+	}
+	s.skep("up", "--any-user")
+	if bob.skep("wait", job); bob.skep("logs", job) != "65534" {
+		t.Errorf("it ran as %s", bob.skep("logs", job))
+	}
+}
