@@ -82,7 +82,7 @@ With no cluster configured, the first job starts one on this machine.`,
 		{"The cluster:", []*cobra.Command{
 			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), runnerCommand(), ensureCommand(), bridgeCommand(),
 		}},
-		{"People and policy:", []*cobra.Command{userCommand(), loginCommand(), logoutCommand(), applyCommand(), getCommand(), deleteCommand(), auditCommand()}},
+		{"People and policy:", []*cobra.Command{userCommand(), loginCommand(), logoutCommand(), applyCommand(), getCommand(), deleteCommand(), simCommand(), auditCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

@@ -82,7 +82,7 @@ func checkMachine(machine *api.Machine) error {
 
 // observe takes in what a heartbeat says of the machine.
 func (c *Core) observe(node *Node, beat *api.Heartbeat) {
-	node.load, node.availableMemory = beat.GetLoad(), beat.GetAvailableMemory()
+	node.load, node.availableMemory, node.entry.HeardAt = beat.GetLoad(), beat.GetAvailableMemory(), c.now
 	node.gpus = beat.GetGpus()[:min(len(beat.GetGpus()), spec.MaxGPUs)]
 	const maxBusyPorts = 1024
 	condition := sched.Condition{ShortOfMemory: beat.GetShortOfMemory(), BusyPorts: beat.GetBusyPorts()[:min(len(beat.GetBusyPorts()), maxBusyPorts)]}

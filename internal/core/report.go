@@ -101,7 +101,7 @@ func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 
 // correct repeats whatever orders for a share have not had their effect.
 func (c *Core) correct(share *Share, holding *api.Holding) {
-	share.Memory = cmp.Or(holding.GetMemory(), share.Memory)
+	share.Memory, share.entry.Begun = cmp.Or(holding.GetMemory(), share.Memory), share.entry.Begun || holding.GetRunning() != nil
 	if share.Stopping {
 		c.orderStop(share.node, share.ID)
 		return

@@ -214,10 +214,11 @@ func (e *evictor) clear(job *Job, n *Node, placed []*Share, patient bool) *clear
 // weigh says whether a share may be evicted for a job, besides the victims that are already chosen.
 func (e *evictor) weigh(job *Job, share *Share, placed []*Share, chosen []victim) (victim, bool) {
 	holder := share.Job
-	if holder == nil || holder.Fixed || holder.Account.priority > job.Account.priority || !share.Begun && e.now-share.Since < Turn {
-		if holder != nil && !share.Begun {
-			e.review.note(share.Since + Turn) // its start may be on its way here
-		}
+	if holder == nil || holder.Fixed || holder.Account.priority > job.Account.priority {
+		return victim{}, false
+	}
+	if !share.Begun && share.Node.HeardAt-share.Since < Turn {
+		e.review.note(e.now + Turn) // word of its start may be on its way
 		return victim{}, false
 	}
 	v := victim{Share: share, borrowed: holder.Shape.borrows(share.Node), investment: share.Investment(e.now)}

@@ -55,6 +55,8 @@ type Node struct {
 	Condition
 	// Up is whether it can be given work.
 	Up bool
+	// HeardAt is when it last said what it holds. The owner sets that.
+	HeardAt int64
 
 	// empty is the room that it would have if it held nothing, and nothing else used it.
 	room, empty room
@@ -90,7 +92,7 @@ const wholeGPU = 1000
 type room struct {
 	free Resources
 	// gpus has what is free of each device.
-	gpus  []int64
+	gpus []int64
 	// ports counts, since a stray share can have one that has been granted again.
 	ports map[int32]int64
 	// aside has what is left of each role's CPUs. It is negative for a role that uses more.

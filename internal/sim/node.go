@@ -1,6 +1,5 @@
-// Package sim has what it takes to run the core on a virtual clock: a model of a node, which obeys orders
-// and reports events as an agent and its runners do, but runs nothing. Its driver decides when tasks start
-// and how they end.
+// Package sim runs the core on a virtual clock. It has a model of a node, which obeys orders and reports events as an
+// agent and its runners do but runs nothing, and a replay of a log or of a cluster's history on such nodes.
 package sim
 
 import (

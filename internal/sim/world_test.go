@@ -120,6 +120,8 @@ func (w *world) commit() []core.Mail {
 		w.accepted[task] = attempt.State == api.State_STATE_SUCCEEDED
 		if attempt.GetOutcome() == api.Outcome_OUTCOME_LOST {
 			w.lost++
+		} else if attempt.GetOutcome() == api.Outcome_OUTCOME_EVICTED {
+			w.runs[task]-- // that is a reason to run again
 		}
 		fmt.Fprintln(&w.log, task, attempt.GetNumber(), attempt.GetNode(), attempt.State)
 	}
@@ -257,6 +259,9 @@ func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) 
 	case p.Initialise(share, 1+int32(share.GetJob()%3), w.random.Int64N(int64(time.Second))):
 	case p.Start(share, w.now):
 		w.runs[taskID{share.GetJob(), share.Current.Position}]++
+		if w.random.IntN(8) == 0 {
+			p.Launch(share)
+		}
 	case share.Current == nil:
 	case w.random.IntN(4) == 0:
 		p.Announce(share)
