@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
@@ -28,6 +29,9 @@ const MaxTail = 4 << 10
 
 // MaxError bounds the error in a result, in bytes.
 const MaxError = 2 << 10
+
+// maxResult allows for two tails and an error.
+const maxResult = 2*MaxTail + MaxError + 512
 
 // MaxCalls bounds how many calls a worker takes at a time, and how many it is sent ahead.
 const MaxCalls = 4096
@@ -71,6 +75,9 @@ func (a *Attempt) Output(stream Stream) *Output {
 func (s *Slice) Contains(batch, position int64) bool {
 	return s.GetBatch() == batch && s.GetFirst() <= position && position < s.GetFirst()+s.GetCount()
 }
+
+// Oversized says whether an event holds a larger result than any that a runner makes.
+func (e *Event) Oversized() bool { return proto.Size(e.GetResult())+proto.Size(e.GetNotReady()) > maxResult }
 
 // Bulk returns the chunk of bulk bytes that an event carries, if any.
 func (e *Event) Bulk() *Chunk {

@@ -207,7 +207,7 @@ type Machine struct {
 	Gpus []*GPU `protobuf:"bytes,7,rep,name=gpus" json:"gpus,omitempty"`
 	// In rising order, without overlap.
 	Ports []*PortRange `protobuf:"bytes,8,rep,name=ports" json:"ports,omitempty"`
-	// What holds tasks to their memory: "cgroup-v2", "cgroup-v1" or "watchdog".
+	// What holds tasks to their memory: "cgroup-v2", "cgroup-v1", "watchdog" or "none".
 	Enforcement string `protobuf:"bytes,9,opt,name=enforcement" json:"enforcement,omitempty"`
 	// The memory that is left to the system. It is not part of the capacity.
 	KeptMemory int64 `protobuf:"varint,10,opt,name=kept_memory,json=keptMemory" json:"kept_memory,omitempty"`

@@ -782,7 +782,7 @@ type isEvent_Kind interface {
 }
 
 type Event_Started struct {
-	// Sent only for a task that lasts, and before any chunk of its output.
+	// Sent only for a task that lasts, and before any chunk of its output. With no tasks, it is for the share's worker.
 	Started *Started `protobuf:"bytes,3,opt,name=started,oneof"`
 }
 
@@ -1252,7 +1252,9 @@ type Order struct {
 	//	*Order_TimeLimitNs
 	//	*Order_Release
 	//	*Order_Stop
-	Kind          isOrder_Kind `protobuf_oneof:"kind"`
+	Kind isOrder_Kind `protobuf_oneof:"kind"`
+	// With stop, if set, the most that the job's grace period may be.
+	GraceNs       int64 `protobuf:"varint,8,opt,name=grace_ns,json=graceNs" json:"grace_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1353,6 +1355,13 @@ func (x *Order) GetStop() bool {
 		}
 	}
 	return false
+}
+
+func (x *Order) GetGraceNs() int64 {
+	if x != nil {
+		return x.GraceNs
+	}
+	return 0
 }
 
 type isOrder_Kind interface {
@@ -1990,7 +1999,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12!\n" +
 	"\fheartbeat_ns\x18\x02 \x01(\x03R\vheartbeatNs\x12\x1d\n" +
 	"\n" +
-	"timeout_ns\x18\x03 \x01(\x03R\ttimeoutNs\"\xf2\x01\n" +
+	"timeout_ns\x18\x03 \x01(\x03R\ttimeoutNs\"\x8d\x02\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12#\n" +
 	"\x04open\x18\x02 \x01(\v2\r.skep.v1.OpenH\x00R\x04open\x12&\n" +
@@ -1998,7 +2007,8 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05abort\x18\x04 \x01(\v2\x0e.skep.v1.SliceH\x00R\x05abort\x12$\n" +
 	"\rtime_limit_ns\x18\x05 \x01(\x03H\x00R\vtimeLimitNs\x12\x1a\n" +
 	"\arelease\x18\x06 \x01(\bH\x00R\arelease\x12\x14\n" +
-	"\x04stop\x18\a \x01(\bH\x00R\x04stopB\x06\n" +
+	"\x04stop\x18\a \x01(\bH\x00R\x04stop\x12\x19\n" +
+	"\bgrace_ns\x18\b \x01(\x03R\agraceNsB\x06\n" +
 	"\x04kind\"\xe8\x02\n" +
 	"\x04Open\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12$\n" +

@@ -4,8 +4,6 @@ import (
 	"log/slog"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/spool"
 )
@@ -90,16 +88,13 @@ func (r *runner) unsent(limit int64) (events []*api.Event) {
 	return events
 }
 
-// maxResultBytes allows for two tails and an error. It is below the size at which the server ends the stream.
-const maxResultBytes = 2*api.MaxTail + api.MaxError + 512
-
 // credible says whether an event may be passed on. A runner has its user's rights, so it speaks only for the
 // share that it has now: the server has forgotten those before. One that says what no runner would is given up.
 func (r *runner) credible(event *api.Event) bool {
 	if r.holding == nil || event.GetShare() != r.holding.GetShare() {
 		return false
 	}
-	if _, ended := event.GetKind().(*api.Event_Ended); ended || proto.Size(event.GetResult())+proto.Size(event.GetNotReady()) > maxResultBytes {
+	if _, ended := event.GetKind().(*api.Event_Ended); ended || event.Oversized() {
 		slog.Error("a runner has spooled an event that cannot be true", "runner", r.id)
 		r.disconnect()
 		return false

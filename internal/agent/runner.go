@@ -146,11 +146,17 @@ func (r *runner) instruct(instruction *api.Instruction) {
 }
 
 // stop has the runner end its task and exit.
-func (r *runner) stop() {
+func (r *runner) stop() { r.stopWithin(0) }
+
+// stopWithin is stop with a bound on the grace period, unless that is 0.
+func (r *runner) stopWithin(grace int64) {
 	if !r.stopping {
 		r.stopping = true
 		r.refuseHeld()
-		r.orders = append(r.orders, &api.Order{Kind: &api.Order_Stop{Stop: true}})
+		if grace > 0 {
+			r.grace = min(r.grace, time.Duration(grace))
+		}
+		r.orders = append(r.orders, &api.Order{Kind: &api.Order_Stop{Stop: true}, GraceNs: grace})
 		r.flush(0)
 	}
 }

@@ -224,7 +224,7 @@ func (a *agent) obey(order *api.Order) (err error) {
 	case *api.Order_Release:
 		a.release(r)
 	case *api.Order_Stop:
-		r.stop()
+		r.stopWithin(order.GetGraceNs())
 		return nil
 	}
 	if !r.dead && !r.stopping {

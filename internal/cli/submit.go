@@ -160,7 +160,7 @@ func (s *submission) printCommands(r request) error {
 // checkHere refuses a job whose folder or program is missing, if this machine is the whole cluster.
 // Otherwise only the nodes can tell.
 func (r request) checkHere(ctx context.Context, c *client.Client) error {
-	if r.Spec.GetStartAt() != 0 || r.parcel != nil {
+	if r.Spec.GetStartAt() != 0 || r.Spec.GetHold() || r.parcel != nil {
 		return nil
 	}
 	missing := r.missingHere()

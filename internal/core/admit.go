@@ -74,13 +74,19 @@ func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice
 	case refusals[sched.OtherPool]+refusals[sched.OtherOwner] == 0:
 		return "", refuse("no node is named %s; `skep node list` shows them", strings.Join(job.GetNodes(), " or "))
 	}
-	return "no node takes this job as things are, so it will wait: there are " + tally(refusals), nil
+	return "no node takes this job as things are, so it will wait (" + tally(refusals) + ")", nil
 }
 
 func tooSmall(shape *sched.Shape, node *sched.Node) error {
 	switch shape.RefuseEver(node) {
 	case sched.TooFewPorts:
 		return refuse("no node that the job may use offers its ports; an agent's --ports says which it does")
+	case sched.TooFewNamed:
+		for _, name := range slices.Sorted(maps.Keys(shape.Needs.Named)) {
+			if needs := shape.Needs.Named[name]; needs > node.Capacity.Named[name] && !slices.Contains(shape.Shared, name) {
+				return refuse("neither the cluster nor a node that the job may use has %s; `skep get cluster` and `skep node list` show what they have", quantity(name, needs))
+			}
+		}
 	case sched.TooFewGPUs:
 		if len(node.GPUs) > 0 && (shape.GPUModel != "" || shape.GPUMemory != 0) {
 			return refuse("no node that the job may use has %s of that model and memory; `skep node list` shows them", quantity(sched.GPUs, shape.Needs.MilliGPUs))

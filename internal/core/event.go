@@ -14,6 +14,7 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 	share, _ := node.shares.Get(event.GetShare())
 	if ended, ok := event.GetKind().(*api.Event_Ended); ok {
 		if share != nil {
+			node.released = c.nextNumber() // it lists the share until it hears that this is stored
 			c.loseShare(share, fmt.Sprintf("%s on node %s", ended.Ended, node.Name), false)
 		}
 		c.dropStray(node, event.GetShare())

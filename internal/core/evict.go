@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/sched"
@@ -17,6 +18,17 @@ func (c *Core) evict(share *Share, why string) {
 	share.Stopping, share.Evicted = true, why
 	c.touchShare(share)
 	c.orderStop(share.node, share.ID)
+}
+
+// maxEvictionGrace keeps a long --grace from being a way round eviction.
+const maxEvictionGrace = int64(2 * time.Minute)
+
+// graceOf is the bound on the grace period of a share that is stopped, or 0.
+func (c *Core) graceOf(id int64) int64 {
+	if share := c.shares[id]; share != nil && share.Evicted != "" {
+		return maxEvictionGrace
+	}
+	return 0
 }
 
 // review carries out the evictions that the scheduler decides on, and says whether it was time to ask.

@@ -25,7 +25,7 @@ type Node struct {
 	attached bool
 	instance string
 	leaving  bool
-	// released numbers the last release that it was sent. A heartbeat that crossed that order still
+	// released numbers the last order after which it forgets a share. A heartbeat that crossed that order still
 	// lists the share, which is no stray.
 	released int64
 	// missed counts the sweeps since it was last heard.

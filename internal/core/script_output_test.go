@@ -99,8 +99,8 @@ func (s *script) printJobs() {
 			line += "; ended"
 		}
 		if s.shown[id] != line && !s.quiet {
-			s.shown[id] = line
 			fmt.Fprintln(s.out, line)
 		}
+		s.shown[id] = line
 	}
 }

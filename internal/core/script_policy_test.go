@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -100,7 +101,7 @@ func (s *script) printHoldings(by string) {
 	for _, key := range slices.Sorted(maps.Keys(counts)) {
 		parts = append(parts, fmt.Sprintf("%s: %d", key, counts[key]))
 	}
-	fmt.Fprintf(s.out, "%s\nevictions so far: %d\n", strings.Join(parts, ", "), s.evictions)
+	fmt.Fprintf(s.out, "%s\nevictions so far: %d\n", cmp.Or(strings.Join(parts, ", "), "none"), s.evictions)
 }
 
 func (s *script) printEntitlements() {

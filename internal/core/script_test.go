@@ -29,7 +29,8 @@ import (
 //	users NAME..., apply, delete KIND NAME    the input is limits, or declarations
 //	holds by=user|job|node|place|LABEL, share shares held; entitlements
 //	restart                                   the server does; a script that uses it must also begin with it
-//	quiet                                     from here on only evictions, and what is asked for, are printed
+//	quiet, loud                               in between, only evictions and what is asked for are printed
+//	spec job=J                                its needs and time limit
 //	cancel job=J [task=I], rm job=J, why job=J
 //	start NODE task=J.I                       the task starts, and is announced
 //	finish NODE task=J.I [exit=N] [outcome=O] [took=D]
@@ -114,8 +115,11 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 		s.printEntitlements()
 	case "restart":
 		s.restart()
-	case "quiet":
-		s.quiet = true
+	case "quiet", "loud":
+		s.quiet = d.Cmd == "quiet"
+	case "spec":
+		job := s.jobs[s.number(args["job"])].Spec
+		fmt.Fprintln(s.out, spec.Lines(spec.Entries(job.GetNeeds().ProtoReflect())), time.Duration(job.GetTimeLimitNs()))
 	case "set", "retry", "cancel", "rm", "why", "append":
 		err = s.control(d.Cmd, d.Input, args)
 	case "wait", "run":
@@ -374,7 +378,7 @@ func (s *script) pass(duration, step time.Duration, work bool) {
 		s.now += int64(step)
 		s.core.Advance(s.now)
 		for _, n := range s.eachNode() {
-			if s.report(n, n.Report(s.now)); elapsed%time.Second == 0 {
+			if s.report(n, n.Report(s.now)); elapsed%time.Second == 0 || step > time.Second {
 				s.report(n, n.Heartbeat())
 			}
 		}

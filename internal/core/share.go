@@ -174,7 +174,7 @@ func (c *Core) stopShare(share *Share) {
 }
 
 func (c *Core) orderStop(node *Node, share int64) {
-	c.order(node, nil, &api.Order{Share: share, Kind: &api.Order_Stop{Stop: true}})
+	c.order(node, nil, &api.Order{Share: share, Kind: &api.Order_Stop{Stop: true}, GraceNs: c.graceOf(share)})
 }
 
 func (c *Core) orderAbort(share *Share, tasks *api.Slice) {

@@ -103,8 +103,7 @@ func (e *explanation) noRoom() {
 		e.say("As things are, %v. `skep set %d` changes what it needs.", err, job.ID)
 		return
 	}
-	if !e.budget() {
-		e.nodesAndHolders()
+	if !e.budget() && e.nodesAndHolders() {
 		e.outlook()
 	}
 	if job.busy > 0 {
@@ -118,8 +117,8 @@ func (e *explanation) budget() bool {
 	budget, ask := e.job.claim.Limited()
 	if budget != nil {
 		what, limit, held := budget.Lacks(ask)
-		e.say("It is held back by %s: that is %s, of which %s in use, and its next start counts as %s.",
-			budget.Name, quantity(what, limit), strings.TrimSuffix(quantity(what, held), what), describe(ask))
+		e.say("It is held back by %s, which is %s. With %s in use, there is no room for %s more.",
+			budget.Name, quantity(what, limit), quantity(what, held), describe(ask))
 	}
 	return budget != nil
 }
@@ -127,12 +126,13 @@ func (e *explanation) budget() bool {
 // few is how many of anything are named.
 const few = 5
 
-func (e *explanation) nodesAndHolders() {
+// nodesAndHolders says why each node refuses the job, and returns whether any is only busy.
+func (e *explanation) nodesAndHolders() (usable bool) {
 	job, shape := e.job, e.job.claim.Shape
 	var refusals [sched.Refusals]int
 	var absent []string
 	var holders []*Job
-	counted := ""
+	held, counted := map[string]sched.Resources{}, ""
 	for _, node := range e.nodes.Values() {
 		refusal := shape.Refuse(&node.entry)
 		if !node.entry.Up && !refusal.Lasting() {
@@ -142,13 +142,14 @@ func (e *explanation) nodesAndHolders() {
 		if refusals[refusal]++; refusal.Lasting() {
 			continue
 		}
+		usable = true
 		if charge := shape.Charge(&node.entry); counted == "" && !charge.Equal(shape.Needs) {
 			counted = fmt.Sprintf("With the overhead and quantum of pool %s, that counts as %s; %s has %s free.",
 				node.entry.Pool.Name, describe(charge), node.Name, describe(node.entry.Free(charge)))
 		}
 		for _, share := range node.shares.Values() {
 			if share.job != job {
-				holders = append(holders, share.job)
+				holders, held[share.job.User] = append(holders, share.job), held[share.job.User].Plus(share.Needs)
 			}
 		}
 	}
@@ -171,14 +172,9 @@ func (e *explanation) nodesAndHolders() {
 		e.say("That room is being kept for a job that is ahead of it.")
 	}
 	if len(holders) > 0 {
-		e.say("The nodes that it could use are held by %s.", e.whose(holders, func(jobs []*Job) string {
-			var held sched.Resources
-			for _, holder := range jobs {
-				held = held.Plus(holder.claim.Shape.Needs)
-			}
-			return describe(held)
-		}))
+		e.say("The nodes that it could use are held by %s.", e.whose(holders, func(jobs []*Job) string { return describe(held[jobs[0].User]) }))
 	}
+	return usable
 }
 
 // whose lists the users of some jobs in order of appearance, each with what about says of theirs, and with those jobs

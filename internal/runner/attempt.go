@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -36,6 +37,9 @@ func (a *attempt) event(event *api.Event) *api.Event {
 // run returns when the last of the task's processes is gone. values begins with its listed values.
 func (a *attempt) run(number int32, values []string) *api.Attempt {
 	s := a.share
+	if s.spec.GetHold() {
+		return a.hold()
+	}
 	if !s.ready {
 		if failed := a.prepare(); failed != nil {
 			return failed
@@ -55,6 +59,22 @@ func (a *attempt) run(number int32, values []string) *api.Attempt {
 		"SKEP_ITEM=" + item.Text,
 		"SKEP_ATTEMPT=" + strconv.Itoa(int(number)),
 	})})
+}
+
+// hold is the attempt of a reservation without a process. It succeeds by lasting until its time limit.
+func (a *attempt) hold() *api.Attempt {
+	r, began := a.runner, time.Now()
+	a.announced = true
+	r.emit(a.event(&api.Event{Kind: &api.Event_Started{Started: &api.Started{Clock: began.UnixNano()}}}))
+	r.publish()
+	for ; a.cause == api.Outcome_OUTCOME_UNSPECIFIED && time.Since(began) < a.share.timeLimit(); r.heed() {
+		wakeAt := began.Add(a.share.timeLimit())
+		if at := r.abandonAt(); !at.IsZero() && at.Before(wakeAt) {
+			wakeAt = at
+		}
+		r.line.wait(wakeAt)
+	}
+	return &api.Attempt{Outcome: cmp.Or(a.cause, api.Outcome_OUTCOME_EXITED), Error: a.why, StartedAt: began.UnixNano(), RunTimeNs: int64(time.Since(began))}
 }
 
 func failToStart(outcome api.Outcome, err error) *api.Attempt {

@@ -206,6 +206,9 @@ func (r *runner) obey(instruction *api.Instruction) {
 			r.worker.dismiss(api.Outcome_OUTCOME_STOPPED, "")
 			r.share = nil
 		case *api.Order_Stop:
+			if grace := order.GetGraceNs(); grace > 0 && r.share != nil {
+				r.share.spec.GraceNs = min(r.share.spec.GetGraceNs(), grace)
+			}
 			r.leave(api.Outcome_OUTCOME_STOPPED, "")
 		}
 	}

@@ -52,6 +52,8 @@ func (r *runner) serve(s *share) {
 	w := &worker{family: family{runner: r, exit: -1}, share: s, calls: [2]int{-1, -1}, answers: [2]int{-1, -1}}
 	began := time.Now()
 	r.returnQueue()
+	r.emit(&api.Event{Share: s.id(), Kind: &api.Event_Started{Started: &api.Started{}}})
+	r.publish()
 	r.current = &attempt{runner: r, share: s}
 	failure := w.launch(r.current)
 	interrupted := r.current.cause != api.Outcome_OUTCOME_UNSPECIFIED

@@ -41,9 +41,10 @@ type Account struct {
 	byShape map[*Shape]int
 	agedAt  int64
 	agedFor amount
-	// owedSince is when evictions were first seen to be able to help it, or 0. overdueAt is when it last had a job
-	// go first for its wait alone.
-	owedSince, overdueAt int64
+	// owedSince is when evictions were first seen to be able to help it, or 0.
+	owedSince int64
+	// jumped counts the shares that it holds for having been overdue.
+	jumped int64
 	// spentIn numbers the last plan that found nothing more for it.
 	spentIn int64
 }
@@ -74,7 +75,7 @@ func (v *View) Account(priority int64, path []Branch) *Account {
 func (v *View) ForgetAccounts() { v.bands, v.overdue = nil, overdue{} }
 
 // rank orders siblings. Those below their guarantee go first, the furthest below first. Then go those below their
-// entitlement, the cheapest first. The others get what is left over, evenly.
+// entitlement, by cost: what they will have used once their next task is done. The others get what is left over, evenly.
 type rank struct {
 	tier           int
 	standing, cost float64
@@ -103,7 +104,7 @@ func (a *Account) first() *Job {
 	return a.queues[0].head()
 }
 
-// standing says how well off the account would be with some holdings: from -1 to 0 within its guarantee, and then its
+// standing says how well off the account would be with some holdings: from -1 up to 0 below its guarantee, and then its
 // part for each unit of weight. A guarantee counts only for work that needs the resources that it names.
 func (v *View) standing(a *Account, held, needs amount) float64 {
 	guaranteed := amountOf(&a.Guarantee)
@@ -112,10 +113,16 @@ func (v *View) standing(a *Account, held, needs amount) float64 {
 			guaranteed[i] = 0
 		}
 	}
-	if used := held.part(guaranteed); guaranteed != (amount{}) && used <= 1 {
+	if used := held.part(guaranteed); guaranteed != (amount{}) && used < 1 {
 		return used - 1
 	}
 	return held.part(v.total) / float64(a.Weight)
+}
+
+// standingWith is the account's standing with so many more shares. It is a hair less, so that a share that brings it
+// exactly to its guarantee is still guaranteed.
+func (v *View) standingWith(a *Account, needs amount, shares int64) float64 {
+	return v.standing(a, a.held.plus(needs, float64(shares)/slack), needs)
 }
 
 // slack keeps rounding from deciding between equals.
@@ -126,7 +133,7 @@ func (v *View) rankOf(a *Account, first *Job) rank {
 	// A task of which nothing is known counts as one that has just become too long to evict.
 	work := ask.part(v.total) * float64(cmp.Or(first.Predict(), v.Settings.MaxUnsaved))
 	r := rank{tier: aboveEntitlement, standing: v.standing(a, a.held, ask), turn: first.turn, id: first.ID}
-	r.cost = cost(a.meter.read(v), work, v) / weight
+	r.cost = (a.meter.read(v) + work) / weight
 	if r.standing < 0 {
 		r.tier = belowGuarantee
 	} else if a.held[0] == 0 || a.held.plus(ask, 1).part(v.total) <= a.parent.level*weight*slack {

@@ -214,7 +214,7 @@ func (e *evictor) clear(job *Job, n *Node, placed []*Share, patient bool) *clear
 // weigh says whether a share may be evicted for a job, besides the victims that are already chosen.
 func (e *evictor) weigh(job *Job, share *Share, placed []*Share, chosen []victim) (victim, bool) {
 	holder := share.Job
-	if holder == nil || holder.Fixed || holder.Account.priority > job.Account.priority {
+	if !e.yields(holder, job, 0) {
 		return victim{}, false
 	}
 	if !share.Begun && share.Node.HeardAt-share.Since < Turn {
@@ -230,7 +230,7 @@ func (e *evictor) weigh(job *Job, share *Share, placed []*Share, chosen []victim
 		v.standing = e.standing(holder.Account, holder.Account.held, loss)
 		return v, true
 	}
-	if holder.Steady || holder.Account.User == job.Account.User || longest > e.Settings.MaxUnsaved && !holder.overAllotment(share, chosen) {
+	if longest > e.Settings.MaxUnsaved && !holder.overAllotment(share, chosen) {
 		return v, false
 	}
 	if share.overtook == job {
@@ -247,7 +247,7 @@ func (e *evictor) weigh(job *Job, share *Share, placed []*Share, chosen []victim
 		}
 	}
 	ask := amountOf(&job.Shape.Needs)
-	with := e.standing(mine, mine.held.plus(ask, float64(job.members()-int64(len(placed)))), ask)
+	with := e.standingWith(mine, ask, job.members()-int64(len(placed)))
 	// The claimant must end up no better off than the victim, or the two could take the room back and forth.
 	v.cause, v.standing = FairShare, e.standing(theirs, theirs.held, loss)
 	if !less(e.standing(theirs, left.plus(loss, -1), loss), with) {
@@ -262,7 +262,7 @@ func (t *Terms) overAllotment(share *Share, chosen []victim) bool {
 	if t.Allotment == nil {
 		return false
 	}
-	all := Budget{Limit: t.Allotment.Limit, Held: t.Holdings.Held.Minus(share.Needs)}
+	all := Budget{Limit: t.Allotment.Limit, Held: t.Holdings.staying.Minus(share.Needs)}
 	for _, other := range chosen {
 		if other.Job.Holdings == t.Holdings {
 			all.Held.add(&other.Needs, -1)

@@ -34,7 +34,7 @@ func (v *View) Explain(job *Job) Outlook {
 			o.Kept = append(o.Kept, place.node)
 		}
 	}
-	nodes := slices.DeleteFunc(slices.Collect(v.nodes.all(job.Shape, true)), func(n *Node) bool { return job.Shape.RefuseEver(n) != Accepted })
+	nodes := slices.DeleteFunc(slices.Collect(v.nodes.all(job.Shape, true)), func(n *Node) bool { return n.ShortOfMemory || job.Shape.RefuseEver(n) != Accepted })
 	sample := nodes[:min(len(nodes), maxLooked)]
 	for other := range v.inOrder() {
 		if other.queue == job.queue {
@@ -67,6 +67,9 @@ func (v *View) expect(job *Job, nodes []*Node, ahead []*Job) int64 {
 		if end, known := v.end(share); !known && end <= at {
 			return 0
 		}
+	}
+	if kept := places[0].node.keptFor(); kept != nil && places[0].node.claim.job != job {
+		at = max(at, kept.at)
 	}
 	for _, n := range nodes {
 		capacity = capacity.plus(amountOf(&n.Capacity), 1)
@@ -112,13 +115,19 @@ func (v *View) Offers(job *Job) (most Resources) {
 	return most
 }
 
+// keptFor returns the room that was last reserved on a node, if that still stands.
+func (n *Node) keptFor() *place {
+	if n.claim == nil || n.claim.job.reservation != n.claim {
+		return nil
+	}
+	return n.claim.on(n)
+}
+
 // Gap returns the longest time limit with which a job could start now in room that is kept for another, or 0.
 func (v *View) Gap(job *Job) (longest int64) {
 	for _, n := range v.kept {
-		if r := n.claim; r != nil && r.job.reservation == r && job.Shape.fits(n) {
-			if i := slices.IndexFunc(r.places, func(p place) bool { return p.node == n }); i >= 0 && !r.places[i].guessed {
-				longest = max(longest, r.places[i].at-v.now)
-			}
+		if kept := n.keptFor(); kept != nil && !kept.guessed && job.Shape.fits(n) {
+			longest = max(longest, kept.at-v.now)
 		}
 	}
 	return longest

@@ -89,7 +89,7 @@ func (v *View) beats(rival *Job, share *Share, turnOver bool) bool {
 		return !less(v.jobRank(job, job.shares-1).part, with.part)
 	}
 	ask, held := amountOf(new(rival.ask())), amountOf(&share.Needs)
-	return !less(v.standing(theirs, theirs.held.plus(held, -1), held), v.standing(mine, mine.held.plus(ask, float64(more)), ask))
+	return !less(v.standing(theirs, theirs.held.plus(held, -1), held), v.standingWith(mine, ask, more))
 }
 
 // less compares two standings by more than rounding.

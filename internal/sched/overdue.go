@@ -17,14 +17,13 @@ const maxOverdue = 16
 
 func (o *overdue) note(at int64) { o.at = min(cmp.Or(o.at, at), at) }
 
-// qualifies says whether a waiting job has waited past the bound. A user who has their entitlement gets to jump the
-// queue only once in that time, or an old backlog would shut everyone else out.
+// maxJumped is how many shares a user who has their entitlement can hold for their wait alone. Without a bound, an old
+// backlog would shut everyone else out. With two, room is made for their next large job while the last still runs.
+const maxJumped = 2
+
+// qualifies says whether a waiting job goes first for its wait.
 func (v *View) qualifies(job *Job) bool {
-	if job.queue == nil || v.now-job.turn < v.Settings.MaxWait {
-		return false
-	}
-	a := job.Account
-	return a.held[0] == 0 || v.now-a.overdueAt >= v.Settings.MaxWait || v.below(a)
+	return job.queue != nil && v.now-job.turn >= v.Settings.MaxWait && (job.Account.jumped < maxJumped || v.below(job.Account))
 }
 
 // below says whether a user is below their entitlement at every level.
@@ -80,11 +79,7 @@ func (v *View) possible(s *Shape) bool {
 }
 
 func (p *pass) serveOverdue(band *Account) bool {
-	for _, job := range p.overdue.jobs {
-		if p.qualifies(job) && job.Account.priority == band.priority && p.start(job) {
-			job.Account.overdueAt = p.now
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(p.overdue.jobs, func(job *Job) bool {
+		return p.qualifies(job) && job.Account.priority == band.priority && p.start(job)
+	})
 }

@@ -113,7 +113,7 @@ func (p *pass) start(job *Job) bool {
 }
 
 func (p *pass) grant(job *Job) bool {
-	first, members, turn := len(p.grants), job.members(), job.turn
+	first, members, turn, overdue := len(p.grants), job.members(), job.turn, p.isOverdue(job)
 	if job.Shape.Gang && !p.roomForGang(job) {
 		return false
 	}
@@ -127,7 +127,7 @@ func (p *pass) grant(job *Job) bool {
 			}
 			share, ahead = &Share{Job: job, Node: found.node, Slice: job.Shape.cut(found.node, &found.node.room, found.gpu)}, found.ahead
 		}
-		share.waitedSince = turn
+		share.waitedSince, share.jumped = turn, overdue && len(p.grants) == first
 		p.Hold(share)
 		p.overtake(share, ahead)
 		p.grants = append(p.grants, share)
@@ -161,7 +161,7 @@ func (p *pass) takeBack(first int) {
 // served notes that a job was granted some shares.
 func (v *View) served(job *Job, shares []*Share) {
 	for _, share := range shares {
-		share.Since = v.now
+		share.Since, share.Running = v.now, 1
 		n := share.Node
 		if v.now-n.startsAt >= Turn {
 			n.starts, n.startsAt = 0, v.now

@@ -36,13 +36,28 @@ const (
 	maxReserved = 16
 )
 
-// end is when a share's task is expected to end. A task that has outlasted its prediction is given until its
-// limit and, without one, as long again as it has had.
+// end is when a share's room is expected to be free. One that fills a gap is gone by its deadline, if it can be evicted then.
 func (v *View) end(share *Share) (at int64, known bool) {
 	job := share.Job
-	if job == nil || share.leaving || share == v.absent {
+	if share.leaving || share == v.absent || share.Running == 0 && share.Begun {
 		return v.now, true
 	}
+	at, known = v.taskEnd(share)
+	if due, claimant := max(share.deadline, v.now), share.overtook; claimant != nil && claimant.queue != nil && due < at && v.yields(job, claimant, share.Investment(due)) {
+		return due, true
+	}
+	return at, known
+}
+
+// yields says whether a job's task with so much invested can be evicted for another job at all.
+func (v *View) yields(j, claimant *Job, investment int64) bool {
+	return !j.Fixed && (claimant.Outranks(j) || !j.Outranks(claimant) && !j.Steady && j.Account.User != claimant.Account.User && investment <= v.Settings.MaxUnsaved)
+}
+
+// taskEnd is when a share's task is expected to end. One that has outlasted its prediction is given until its limit and,
+// without one, as long again as it has had.
+func (v *View) taskEnd(share *Share) (at int64, known bool) {
+	job := share.Job
 	if at := share.Since + job.Predict(); at > v.now {
 		return at, true
 	}
@@ -169,7 +184,7 @@ func (v *View) outranks(job *Job, more int64, other *Job) bool {
 		return v.jobRank(job, job.shares+more).compare(v.jobRank(other, other.shares)) < 0
 	}
 	needs := amountOf(&job.Shape.Needs)
-	return v.standing(mine, mine.held.plus(needs, float64(more)), needs) < v.standing(theirs, theirs.held, amountOf(&other.Shape.Needs))
+	return v.standingWith(mine, needs, more) < v.standing(theirs, theirs.held, amountOf(&other.Shape.Needs))
 }
 
 func (v *View) unreserve(job *Job) {
@@ -179,8 +194,12 @@ func (v *View) unreserve(job *Job) {
 	}
 }
 
+// on returns the reservation's place on a node, or nil.
 func (r *reservation) on(n *Node) *place {
-	return &r.places[slices.IndexFunc(r.places, func(p place) bool { return p.node == n })]
+	if i := slices.IndexFunc(r.places, func(p place) bool { return p.node == n }); i >= 0 {
+		return &r.places[i]
+	}
+	return nil
 }
 
 // claimOn returns the reservation that a job must respect on a node, or nil.
@@ -213,20 +232,19 @@ func (p *pass) mayBackfill(job *Job, n *Node, now *room) (*reservation, bool) {
 		return nil, true
 	}
 	left, limit, predicted := kept.at-p.now, job.Shape.TimeLimit, job.Predict()
-	evictable := !job.Fixed && (job.Account.priority < claimant.Account.priority || !job.Steady && job.Account.User != claimant.Account.User)
 	switch {
 	case limit != 0 && limit <= left && (!kept.guessed || !p.isOverdue(claimant)):
 		return r, true
 	case p.isOverdue(claimant):
 		// It has been let down by predictions for long enough.
-		return r, evictable && predicted <= left && (left <= p.Settings.MaxUnsaved || job.Account.priority < claimant.Account.priority)
+		return r, predicted <= left && p.yields(job, claimant, left)
 	case kept.guessed:
 		// Room that is kept behind such a task could be idle for as long as that runs.
 		return r, true
 	case predicted != 0:
 		return r, predicted <= left
 	}
-	return r, evictable && left > p.Settings.Patience
+	return r, left > p.Settings.Patience && p.yields(job, claimant, 0)
 }
 
 // spare says whether a node will have room for a job's share beside the room that is kept there.

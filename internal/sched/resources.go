@@ -102,6 +102,8 @@ type Budget struct {
 	// Limit is Unlimited where there is none. A name that it lacks is not limited.
 	Limit Resources
 	Held  Resources
+	// staying leaves out the shares that are leaving. It is kept only for a user's holdings.
+	staying Resources
 }
 
 // Lacks returns what the budget would be short of if it held so much more, if anything. For a named resource that

@@ -71,29 +71,32 @@ func (v *View) Review() []Eviction {
 	}
 	v.openKept()
 	e := &evictor{View: v, budget: lookBudget}
-	var claimants []*Job
-	perUser := map[*Account]int{}
-	for job := range v.inOrder() {
-		if perUser[job.Account] < maxClaimants {
-			perUser[job.Account]++
-			if claimants = append(claimants, job); len(claimants) == maxClaims {
+	// One share is claimed at a time, by whoever is then first, so that nobody takes what must be taken from them next.
+	spent, tried := map[*queue]bool{}, map[*Account]int{}
+	var owed, asked []*Account
+	for len(spent) < maxClaims && e.budget > 0 {
+		var next *Job
+		for job := range v.inOrder() {
+			if !spent[job.queue] && tried[job.Account] < maxClaimants {
+				next = job
 				break
 			}
 		}
-	}
-	owed := map[*Account]bool{}
-	for _, job := range claimants {
-		// A user's jobs of one shape are served in turn, as long as there are victims.
-		for a, q := job.Account, job.queue; q != nil && q.Len() > 0; {
-			promised, could := e.claim(q.head())
-			if owed[a] = owed[a] || could; !promised {
-				break
-			}
+		if next == nil {
+			break
+		}
+		a, q := next.Account, next.queue
+		promised, could := e.claim(next)
+		if !promised {
+			spent[q], tried[a], asked = true, tried[a]+1, append(asked, a)
+		}
+		if could && !slices.Contains(owed, a) {
+			owed = append(owed, a)
 		}
 	}
-	for _, job := range claimants {
-		if !owed[job.Account] && e.budget > 0 {
-			job.Account.owedSince = 0
+	for _, a := range asked {
+		if !slices.Contains(owed, a) && e.budget > 0 {
+			a.owedSince = 0
 		}
 	}
 	if e.budget <= 0 {

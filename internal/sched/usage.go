@@ -64,6 +64,3 @@ func (m *Meter) add(v *View, held amount, sign float64) {
 
 // average is the part that it would have had to hold all along to come to its usage.
 func (m *Meter) average(v *View) float64 { return m.read(v) / v.meanLife() }
-
-// cost orders those who are below their entitlement: what they will have used once their next task is done.
-func cost(usage, work float64, _ *View) float64 { return usage + work }

@@ -127,7 +127,7 @@ type Share struct {
 	ID int64
 	Work
 	Slice
-	// Job is nil for a share that the node holds and the ledger does not know.
+	// Job is nil for a share that the node holds and the ledger does not know. That counts as leaving.
 	Job  *Job
 	Node *Node
 
@@ -135,6 +135,8 @@ type Share struct {
 	place int
 	// leaving shares have been told to end. They take up room, but no longer count for their job.
 	leaving bool
+	// jumped is set if its job was overdue.
+	jumped bool
 	// waitedSince is the turn that its job had, which it gets back if the share is evicted.
 	waitedSince int64
 	// A share that was backfilled ahead of a job must be gone by its deadline.
@@ -164,6 +166,7 @@ func (s *Share) countShape(sign int64) {
 // Hold enters a share in the ledger.
 func (v *View) Hold(share *Share) {
 	n := share.Node
+	share.leaving = share.leaving || share.Job == nil
 	share.place, n.shares = len(n.shares), append(n.shares, share)
 	v.nodes.update(n, &share.Slice, 1)
 	v.charge(share, 1)
@@ -213,7 +216,10 @@ func (v *View) charge(share *Share, sign int64) {
 
 func (v *View) credit(share *Share, sign int64) {
 	job := share.Job
-	job.shares += sign
+	if job.shares += sign; share.jumped {
+		job.Account.jumped += sign
+	}
+	job.Holdings.staying.add(&share.Needs, sign)
 	for a := job.Account; a.parent != nil; a = a.parent {
 		a.held = a.held.plus(amountOf(&share.Needs), float64(sign))
 		a.meter.add(v, amountOf(&share.Needs), float64(sign))

@@ -96,9 +96,6 @@ func (s *Server) receive(l *link, stream *connect.BidiStream[api.Report, api.Ord
 	}
 }
 
-// maxResultBytes allows for two tails and an error.
-const maxResultBytes = 2*api.MaxTail + api.MaxError + 1<<10
-
 func (s *Server) report(l *link, report *api.Report) error {
 	var chunks []*api.Chunk
 	var parts [][]byte
@@ -106,7 +103,7 @@ func (s *Server) report(l *link, report *api.Report) error {
 		if chunk := event.Bulk(); chunk != nil {
 			chunks, parts = append(chunks, chunk), append(parts, chunk.GetData())
 		}
-		if proto.Size(event.GetResult())+proto.Size(event.GetNotReady()) > maxResultBytes {
+		if event.Oversized() {
 			return invalid(errors.New("a result is larger than any that a runner makes"))
 		}
 	}
