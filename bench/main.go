@@ -25,13 +25,14 @@ func (f figures) add(peer, workload string, value float64, unit string) {
 }
 
 var (
-	python = flag.String("python", "python3", "a Python that has cloudpickle")
-	source = flag.String("source", ".", "the root of the repository")
+	program = flag.String("skep", "skep", "the program to measure")
+	traces  = flag.String("traces", "", "the folder of the KTH log and the Alibaba trace; without it, those are not replayed")
+	python  = flag.String("python", "python3", "a Python that has cloudpickle")
+	source  = flag.String("source", ".", "the root of the repository")
 )
 
 func main() {
 	skep.Serve()
-	program := flag.String("skep", "skep", "the program to measure")
 	peers := flag.String("peers", "", "a file with the output of peers/run")
 	only := flag.String("only", "", "measure only the workloads that match this")
 	flag.Parse()
@@ -50,6 +51,11 @@ func main() {
 			c := newCluster(*program)
 			w.run(c, func(suffix string, value float64, unit string) { measured.add("skep", w.name+suffix, value, unit) })
 			c.close()
+		}
+	}
+	for _, r := range replays {
+		if regexp.MustCompile(*only).MatchString(r.name) && *traces != "" {
+			r.run(func(suffix string, value float64, unit string) { measured.add("skep", r.name+suffix, value, unit) })
 		}
 	}
 	printRatios(measured)
@@ -83,6 +89,14 @@ var targets = []target{
 	{figure: "skep restart-20k-jobs-memory", most: 150},
 	{figure: "skep restart-200k-jobs", most: 2000},
 	{figure: "skep restart-200k-jobs-memory", most: 150},
+	{figure: "skep kth-slowdown", over: "skep kth-easy-slowdown", most: 0.5},
+	{figure: "skep kth-longest-wait", over: "skep kth-easy-longest-wait", most: 2},
+	{figure: "skep kth-wasted", most: 2},
+	{figure: "skep kth-replay", most: 10},
+	{figure: "skep gpu-packing", least: 95},
+	{figure: "skep million-shares", least: 30_000},
+	{figure: "skep refill-10k-p99", most: 5},
+	{figure: "skep refill-10k-p99", over: "skep refill-1k-p99", most: 3},
 }
 
 func printRatios(measured figures) {

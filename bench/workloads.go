@@ -39,7 +39,16 @@ var workloads = []struct {
 	{"restart-2-jobs", func(c *cluster, note note) { restart(c, note, 1) }},
 	{"restart-20k-jobs", func(c *cluster, note note) { restart(c, note, 10_000) }},
 	{"restart-200k-jobs", func(c *cluster, note note) { restart(c, note, 100_000) }},
+	{"million-shares", millionShares},
+	{"refill-1k", func(c *cluster, note note) { refill(c, note, 1000) }},
+	{"refill-10k", func(c *cluster, note note) { refill(c, note, 10_000) }},
 }
+
+// replays need published traces, and no cluster.
+var replays = []struct {
+	name string
+	run  func(note)
+}{{"kth", replayLog}, {"gpu-packing", gpuPacking}}
 
 func held(job *api.JobSpec) *api.JobSpec {
 	job.StartAt = time.Now().Add(24 * time.Hour).UnixNano()

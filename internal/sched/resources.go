@@ -144,7 +144,7 @@ func shortOf(budgets []*Budget, needs *Resources, leaving ...*Share) *Budget {
 		}
 		after := *budget
 		for _, share := range leaving {
-			if slices.Contains(share.Job.Budgets, budget) {
+			if share.Job != nil && slices.Contains(share.Job.Budgets, budget) {
 				after.Held.add(&share.Needs, -1)
 			}
 		}

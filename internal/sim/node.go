@@ -64,8 +64,12 @@ func (n *Node) Hello() *api.Report {
 func (n *Node) Heartbeat() *api.Report {
 	beat := proto.CloneOf(&n.Condition)
 	beat.Applied, beat.IntervalNs = n.Applied, n.Interval
-	for _, share := range n.Shares {
-		beat.Holdings = append(beat.Holdings, proto.CloneOf(share.Holding))
+	holdings := make([]api.Holding, len(n.Shares))
+	for i, share := range n.Shares {
+		h := &holdings[i]
+		h.Share, h.Job, h.Needs, h.LastBatch, h.TimeLimitNs = share.Share, share.Job, share.Needs, share.LastBatch, share.TimeLimitNs
+		h.Running, h.Gpus, h.Ports = share.Running, share.Gpus, share.Ports
+		beat.Holdings = append(beat.Holdings, h)
 	}
 	return &api.Report{Heartbeat: beat}
 }
@@ -136,8 +140,10 @@ func (n *Node) obey(share *Share, order *api.Order) {
 
 // Share returns the share with a number, or nil.
 func (n *Node) Share(id int64) *Share {
-	if i := slices.IndexFunc(n.Shares, func(s *Share) bool { return s.GetShare() == id }); i >= 0 {
-		return n.Shares[i]
+	for _, share := range slices.Backward(n.Shares) {
+		if share.GetShare() == id {
+			return share
+		}
 	}
 	return nil
 }
