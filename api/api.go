@@ -33,6 +33,9 @@ const MaxError = 2 << 10
 // maxResult allows for two tails and an error.
 const maxResult = 2*MaxTail + MaxError + 512
 
+// EnvironmentSlots is how many environments an agent's stream remembers.
+const EnvironmentSlots = 16
+
 // MaxCalls bounds how many calls a worker takes at a time, and how many it is sent ahead.
 const MaxCalls = 4096
 

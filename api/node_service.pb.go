@@ -1423,6 +1423,9 @@ type Open struct {
 	Ports []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
 	// More variables for its tasks, as K=V.
 	Variables []string `protobuf:"bytes,20,rep,name=variables" json:"variables,omitempty"`
+	// Each stream remembers a few environments. An Open that has one puts it in this slot, and one that has none
+	// takes it from there.
+	EnvironmentSlot uint32 `protobuf:"varint,21,opt,name=environment_slot,json=environmentSlot" json:"environment_slot,omitempty"`
 	// The agent fills this in too, unless it gives an error.
 	Confinement   *Confinement `protobuf:"bytes,10,opt,name=confinement" json:"confinement,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1527,6 +1530,13 @@ func (x *Open) GetVariables() []string {
 		return x.Variables
 	}
 	return nil
+}
+
+func (x *Open) GetEnvironmentSlot() uint32 {
+	if x != nil {
+		return x.EnvironmentSlot
+	}
+	return 0
 }
 
 func (x *Open) GetConfinement() *Confinement {
@@ -2009,7 +2019,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\arelease\x18\x06 \x01(\bH\x00R\arelease\x12\x14\n" +
 	"\x04stop\x18\a \x01(\bH\x00R\x04stop\x12\x19\n" +
 	"\bgrace_ns\x18\b \x01(\x03R\agraceNsB\x06\n" +
-	"\x04kind\"\xe8\x02\n" +
+	"\x04kind\"\x93\x03\n" +
 	"\x04Open\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x126\n" +
@@ -2020,7 +2030,8 @@ const file_node_service_proto_rawDesc = "" +
 	"\aaccount\x18\a \x01(\v2\x10.skep.v1.AccountR\aaccount\x12\x12\n" +
 	"\x04gpus\x18\b \x03(\x05R\x04gpus\x12\x14\n" +
 	"\x05ports\x18\t \x03(\x05R\x05ports\x12\x1c\n" +
-	"\tvariables\x18\x14 \x03(\tR\tvariables\x126\n" +
+	"\tvariables\x18\x14 \x03(\tR\tvariables\x12)\n" +
+	"\x10environment_slot\x18\x15 \x01(\rR\x0fenvironmentSlot\x126\n" +
 	"\vconfinement\x18\n" +
 	" \x01(\v2\x14.skep.v1.ConfinementR\vconfinement\"\x98\x01\n" +
 	"\vConfinement\x12$\n" +

@@ -166,8 +166,9 @@ func refill(c *cluster, note note, nodes int) {
 		a, began := f.agents[random.IntN(nodes)], time.Now()
 		ended := false
 		a.report(func(now int64) {
-			if a.startAll(now); len(a.Shares) > 0 {
-				a.Finish(a.Shares[random.IntN(len(a.Shares))], api.Outcome_OUTCOME_EXITED, 0, now)
+			a.startAll(now)
+			if running := slices.DeleteFunc(slices.Clone(a.Shares), func(s *sim.Share) bool { return s.Current == nil }); len(running) > 0 {
+				a.Finish(running[random.IntN(len(running))], api.Outcome_OUTCOME_EXITED, 0, now)
 				ended = current.CompareAndSwap(nil, a)
 			}
 		})

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,8 @@ type stream struct {
 	number   int64
 	unstored []receipt
 	// reportBytes is about how large a report may be.
-	reportBytes int64
+	reportBytes  int64
+	environments [api.EnvironmentSlots]*api.Environment
 }
 
 // maxPause bounds the back-off, well within the time after which a node is lost.
@@ -162,12 +164,18 @@ func (a *agent) receive(orders *api.Orders) {
 		a.drop(errors.New("the server had given this node up"))
 		return
 	}
-	a.epoch, a.stream.unanswered = orders.GetEpoch(), 0
+	s := a.stream
+	a.epoch, s.unanswered = orders.GetEpoch(), 0
 	if terms := orders.GetTerms(); terms != nil {
 		a.agree(terms)
 	}
 	a.acknowledge(orders.GetStored())
 	for _, order := range orders.GetOrders() {
+		if open := order.GetOpen(); open != nil {
+			slot := &s.environments[open.GetEnvironmentSlot()%api.EnvironmentSlots]
+			*slot = cmp.Or(open.GetEnvironment(), *slot)
+			open.Environment = *slot
+		}
 		if err := a.obey(order); err != nil {
 			// The next heartbeat shows the server that the share is not here.
 			slog.Error("cannot start a runner", "error", err)

@@ -7,7 +7,8 @@ import (
 
 // On nodes with GPUs, the fullest place is often not the best: a remainder that no usual task fits, or a device
 // without CPUs to go with it, is lost. So a share goes where it strands least, for the mix of work that the cluster has
-// now. The measure is that of Weng et al., "Beware of Fragmentation", USENIX ATC 2023.
+// now. The idea is that of Weng et al., "Beware of Fragmentation", USENIX ATC 2023. Their measure asks whether one more
+// task fits. This one also asks how many would, so that it sees CPUs run out before they have.
 
 // gpuDemand is the commonest needs among the shares that are held and the jobs that wait.
 type gpuDemand struct {
@@ -21,7 +22,7 @@ type gpuKind struct {
 	weight             float64
 }
 
-const maxKinds = 48
+const maxKinds = 128
 
 func (v *View) usualKinds() []gpuKind {
 	d := &v.demand
@@ -46,7 +47,7 @@ func (v *View) usualKinds() []gpuKind {
 	return d.kinds
 }
 
-// stranded is how much of some free GPUs a usual task could not use.
+// stranded is how much of some free GPUs could not be used by tasks of one kind, summed over the usual kinds.
 func stranded(kinds []gpuKind, cpus, memory int64, gpus []int64) (sum float64) {
 	var free, whole int64
 	for _, left := range gpus {
@@ -69,7 +70,8 @@ func stranded(kinds []gpuKind, cpus, memory int64, gpus []int64) (sum float64) {
 				}
 			}
 		}
-		sum += kind.weight * float64(free-usable)
+		tasks := min(float64(cpus)/float64(kind.cpus), float64(memory+1)/float64(kind.memory))
+		sum += kind.weight * (float64(free) - min(float64(usable), tasks*float64(kind.gpus)))
 	}
 	return sum
 }

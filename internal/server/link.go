@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -24,9 +25,10 @@ type link struct {
 	cancel context.CancelCauseFunc
 
 	// These belong to the goroutine that sends.
-	items           itemReader
-	environmentHash string
-	environment     *api.Environment
+	items itemReader
+	// environments has the hash of what the agent has in each slot, and sent counts those that it was sent.
+	environments [api.EnvironmentSlots]string
+	sent         int
 }
 
 // outboxSize is how far an agent may fall behind before its stream is closed and it must say hello again.
@@ -181,13 +183,15 @@ func (s *Server) failJob(ctx context.Context, id int64, cause error) error {
 
 func (s *Server) complete(l *link, order *api.Order, job core.JobRef) (err error) {
 	if open := order.GetOpen(); open != nil {
-		if l.environmentHash != job.Environment {
-			if l.environment, err = s.store.Environment(l.ctx, job.Environment); err != nil {
+		slot := slices.Index(l.environments[:], job.Environment)
+		if slot < 0 {
+			if open.Environment, err = s.store.Environment(l.ctx, job.Environment); err != nil {
 				return err
 			}
-			l.environmentHash = job.Environment
+			slot, l.sent = l.sent%len(l.environments), l.sent+1
+			l.environments[slot] = job.Environment
 		}
-		open.Environment = l.environment
+		open.EnvironmentSlot = uint32(slot)
 	}
 	if batch := order.GetBatch(); batch != nil && job.Width > 0 {
 		batch.Values, batch.Files, err = l.items.read(l.ctx, job.ID, int64(job.Width), batch.GetTasks().GetFirst(), batch.GetTasks().GetCount())

@@ -1,6 +1,9 @@
 package store
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/core"
 )
@@ -69,6 +72,8 @@ func (s *Store) Commit(commit *Commit) error {
 				c.useBlob(job, page.Blob)
 			}
 		}
+		// In the order of their rows, so that each page is visited once.
+		slices.SortFunc(commit.Shares, func(a, b *core.Share) int { return cmp.Or(cmp.Compare(a.JobID, b.JobID), cmp.Compare(a.ID, b.ID)) })
 		for _, share := range commit.Shares {
 			c.putShare(share)
 		}
