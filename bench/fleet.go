@@ -161,7 +161,7 @@ func refill(c *cluster, note note, nodes int) {
 			refilled <- shares > 0
 		}
 	}))
-	const samples = 2000
+	const samples = 5000
 	for random := rand.New(rand.NewPCG(1, 1)); len(times) < samples; submitted++ {
 		a, began := f.agents[random.IntN(nodes)], time.Now()
 		ended := false

@@ -23,7 +23,7 @@ func (v *View) Check() error {
 			}
 			visit(child)
 		}
-		if a.parent != nil && len(a.children) > 0 && held != a.held || slices.Min(a.held[:]) < 0 {
+		if len(a.children) > 0 && held != a.held || slices.Min(a.held[:]) < 0 {
 			broken = append(broken, fmt.Errorf("account %s/%s holds %v, and those in it %v", a.Project, a.User, a.held, held))
 		}
 	}

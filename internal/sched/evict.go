@@ -9,11 +9,17 @@ import (
 type evictor struct {
 	*View
 	evictions []Eviction
-	// budget is how many more shares this review may look at.
-	budget int
+	// budget is how many more shares this review may look at. partial is set if a search has left nodes out.
+	budget  int
+	partial bool
 }
 
-const lookBudget = 50_000
+// In a large cluster, each search for victims looks at the next few hundred shares, and a review at a few thousand, so
+// that it never holds up the plans for long.
+const (
+	searchBudget = 512
+	reviewBudget = 4096
+)
 
 // victim is a share that could be evicted, with what makes it a good choice.
 type victim struct {
@@ -122,20 +128,23 @@ func (v *View) gang(job *Job) (shares []*Share) {
 
 // cheapest returns the best clearance for a job's next share, or nil. placed are the members of its gang so far.
 func (e *evictor) cheapest(job *Job, placed []*Share, patient bool) (best *clearance) {
-	if e.budget <= 0 || !e.anyAbove(job) {
+	if !e.anyAbove(job) {
 		return nil
 	}
-	nodes := slices.Collect(e.nodes.all(job.Shape, true))
-	for i := range nodes {
-		if e.budget <= 0 {
-			e.review.cursor += i
+	nodes := e.nodes.list
+	if len(job.Shape.Nodes) > 0 {
+		nodes = e.nodes.named(job.Shape.Nodes)
+	}
+	for i, floor := 0, e.budget-searchBudget; i < len(nodes); i++ {
+		if e.budget < floor {
+			e.review.cursor, e.partial = e.review.cursor+i, true
 			break
 		}
 		n := nodes[(i+e.review.cursor)%len(nodes)]
-		e.budget -= 1 + len(n.shares)
 		if n.ShortOfMemory || job.Shape.RefuseEver(n) != Accepted {
 			continue
 		}
+		e.budget -= 1 + len(n.shares)
 		// A share that would fit as things are is kept out by a reservation, unless it is part of a gang.
 		if c := e.clear(job, n, placed, patient); c != nil && (len(c.victims) > 0 || job.Shape.Gang) && (best == nil || c.compare(best) < 0) {
 			best = c
@@ -148,10 +157,8 @@ func (e *evictor) cheapest(job *Job, placed []*Share, patient bool) (best *clear
 func (e *evictor) anyAbove(job *Job) bool {
 	var held float64
 	for _, band := range e.bands {
-		for _, child := range band.children {
-			if band.priority <= job.Account.priority {
-				held += child.held[0]
-			}
+		if band.priority <= job.Account.priority {
+			held += band.held[0]
 		}
 	}
 	return held > job.Account.held[0]

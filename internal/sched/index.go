@@ -10,7 +10,8 @@ import (
 
 // nodeIndex holds the nodes that are up.
 type nodeIndex struct {
-	count  int
+	// list has them in no order, for a search that goes round.
+	list   []*Node
 	byName map[string]*Node
 	// byPool has each pool's nodes by rising free CPUs: those without GPUs, then those with.
 	byPool map[string][2]*btree.BTreeG[entry]
@@ -39,12 +40,14 @@ func (x *nodeIndex) add(n *Node) {
 	if x.byName == nil {
 		x.byName, x.byPool = map[string]*Node{}, map[string][2]*btree.BTreeG[entry]{}
 	}
-	x.count, x.byName[n.Name] = x.count+1, n
+	n.listed, x.list, x.byName[n.Name] = len(x.list), append(x.list, n), n
 	x.tree(n).Set(entry{n.room.free.MilliCPUs, n})
 }
 
 func (x *nodeIndex) remove(n *Node) {
-	x.count--
+	last := x.list[len(x.list)-1]
+	x.list[n.listed], last.listed = last, n.listed
+	x.list = x.list[:len(x.list)-1]
 	delete(x.byName, n.Name)
 	x.tree(n).Delete(entry{n.room.free.MilliCPUs, n})
 }

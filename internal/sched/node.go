@@ -3,6 +3,7 @@ package sched
 import (
 	"maps"
 	"slices"
+	"unique"
 )
 
 // Pool is what the policy needs to know of a node's pool.
@@ -58,6 +59,8 @@ type Node struct {
 	// HeardAt is when it last said what it holds. The owner sets that.
 	HeardAt int64
 
+	// labelSet is the same for nodes with the same labels.
+	labelSet unique.Handle[string]
 	// empty is the room that it would have if it held nothing, and nothing else used it.
 	room, empty room
 	shares      []*Share
@@ -65,6 +68,8 @@ type Node struct {
 	promises []*Share
 	// starts counts its shares since startsAt.
 	starts, startsAt int64
+	// listed is its place in the index's list.
+	listed int
 	// opened and kept say whether it is in the view's lists of those names.
 	opened, kept bool
 	// claim is who has it reserved, as of the pass that claimedIn numbers.

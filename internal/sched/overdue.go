@@ -11,6 +11,8 @@ type overdue struct {
 	jobs []*Job
 	// at is the earliest that another can be, or 0.
 	at int64
+	// restUntil spaces out the searches, each of which looks at every queue.
+	restUntil int64
 }
 
 const maxOverdue = 16
@@ -45,9 +47,14 @@ func (v *View) findOverdue() {
 	if o.at == 0 || v.now < o.at {
 		return
 	}
-	*o = overdue{}
+	if v.now < o.restUntil {
+		v.review.note(o.restUntil)
+		return
+	}
+	*o = overdue{restUntil: v.now}
 	var jobs []*Job
 	for job := range v.inOrder() {
+		o.restUntil += Turn / 1000
 		if o.note(job.turn + v.Settings.MaxWait); v.qualifies(job) && job.ShortOf() == nil {
 			jobs = append(jobs, job)
 		} else if v.now-job.turn < v.Settings.MaxWait {
@@ -80,6 +87,6 @@ func (v *View) possible(s *Shape) bool {
 
 func (p *pass) serveOverdue(band *Account) bool {
 	return slices.ContainsFunc(p.overdue.jobs, func(job *Job) bool {
-		return p.qualifies(job) && job.Account.priority == band.priority && p.start(job)
+		return p.qualifies(job) && job.Account.priority == band.priority && p.worthTrying(job.Shape) && p.start(job)
 	})
 }

@@ -123,7 +123,7 @@ func (c *choice) among(nodes iter.Seq[*Node]) {
 		}
 		found, ok := c.try(c.job, n)
 		switch {
-		case !ok && len(c.refused) <= maxCandidates && s.fits(n):
+		case !ok && len(c.refused) <= maxCandidates && s.fits(n) && (!n.kept || c.denied < maxDenied):
 			c.refused = append(c.refused, n)
 		case !ok:
 		case n.Name == c.job.Avoid:
@@ -152,7 +152,7 @@ func alike(a, b *Node) bool {
 // try says whether a job may have a share on a node now.
 func (p *pass) try(job *Job, n *Node) (spot, bool) {
 	s := job.Shape
-	if !s.fits(n) {
+	if !s.fits(n) || n.kept && p.denied >= maxDenied {
 		return spot{}, false
 	}
 	if len(n.promises) > 0 || p.Settings.StartsPerNode > 0 && n.starts >= p.Settings.StartsPerNode && p.now-n.startsAt < Turn {
@@ -165,6 +165,7 @@ func (p *pass) try(job *Job, n *Node) (spot, bool) {
 	}
 	ahead, may := p.mayBackfill(job, n, &n.room)
 	if !may {
+		p.denied++
 		p.keep(n)
 	}
 	return spot{node: n, gpu: -1, ahead: ahead}, may

@@ -16,6 +16,8 @@ type pass struct {
 	passed []*Job
 	kinds  []gpuKind
 	grants []*Share
+	// denied counts how often room was held back.
+	denied int
 }
 
 func (v *View) newPass() *pass {
@@ -54,14 +56,23 @@ func (v *View) Plan(dry []*Share, limit int) (grants []*Share, more bool) {
 	for _, share := range dry {
 		share.Job.dry = nil
 	}
-	// Room that was held back is not offered again in every plan, only when something has changed for it.
-	if len(v.kept) > 0 {
-		for _, s := range v.waiting {
-			s.candidates = slices.DeleteFunc(s.candidates, func(n *Node) bool { return n.kept })
-		}
-	}
+	p.dropKept()
 	// A grant can end a reservation, and so open the nodes that were kept for it.
 	return p.grants, len(p.grants) >= limit || len(v.opened) > 0 && len(p.grants) > 0
+}
+
+// maxDenied is how often a plan tries room that is being kept before it gives that up, and so how deep backfilling looks.
+const maxDenied = 256
+
+// dropKept stops room that was held back from being offered again, until something has changed for it.
+func (p *pass) dropKept() {
+	if len(p.kept) == 0 {
+		return
+	}
+	p.live = slices.DeleteFunc(p.live, func(s *Shape) bool {
+		s.candidates = slices.DeleteFunc(s.candidates, func(n *Node) bool { return n.kept })
+		return !s.hopeful()
+	})
 }
 
 func (p *pass) anyRoom() bool {
@@ -76,7 +87,7 @@ const maxPassed = 64
 
 // serve makes one grant to the best job within an account that can have one.
 func (p *pass) serve(a *Account) bool {
-	if a.spentIn == p.number {
+	if a.spentIn == p.number || len(p.live) == 0 {
 		return false
 	}
 	p.freshen(a)
@@ -87,7 +98,7 @@ func (p *pass) serve(a *Account) bool {
 	}
 	if len(p.passed) < maxPassed || len(p.live) >= len(a.queues) || slices.ContainsFunc(p.live, func(s *Shape) bool { return a.byShape[s] > 0 }) {
 		for _, q := range a.queues {
-			if p.start(q.head()) {
+			if p.worthTrying(q.shape) && p.start(q.head()) {
 				return true
 			}
 		}
@@ -96,15 +107,26 @@ func (p *pass) serve(a *Account) bool {
 	return false
 }
 
+// worthTrying says whether a job of a shape might start, or be noted as passed over.
+func (p *pass) worthTrying(s *Shape) bool {
+	if s.seenIn == p.number {
+		return !s.Gang && s.hopeful()
+	}
+	return len(p.passed) < maxPassed || s.hopeful()
+}
+
 // start grants a job a share, or a gang all of its, if it can.
 func (p *pass) start(job *Job) bool {
-	s := job.Shape
-	hopeful, seen := s.hopeful(), s.seenIn == p.number
-	if seen && s.Gang || !hopeful && (seen || len(p.passed) == maxPassed) || job.ShortOf() != nil {
+	if job.ShortOf() != nil {
 		return false
 	}
+	s := job.Shape
+	hopeful, seen := s.hopeful(), s.seenIn == p.number
 	if hopeful && p.grant(job) {
 		return true
+	}
+	if p.denied >= maxDenied && hopeful {
+		p.dropKept()
 	}
 	if s.seenIn = p.number; !seen && len(p.passed) < maxPassed {
 		p.passed = append(p.passed, job)

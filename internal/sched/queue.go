@@ -165,7 +165,8 @@ const agesPerStep = 4
 
 // age brings the order of a user's queues up to date with the time, and with the size of the cluster.
 func (v *View) age(a *Account) {
-	if a.agedFor == v.total && (v.Settings.Ageing == 0 || v.now-a.agedAt < v.Settings.Ageing/agesPerStep) {
+	const near = 1.1
+	if a.agedFor.part(v.total) < near && v.total.part(a.agedFor) < near && a.agedFor[0] > 0 && (v.Settings.Ageing == 0 || v.now-a.agedAt < v.Settings.Ageing/agesPerStep) {
 		return
 	}
 	a.agedAt, a.agedFor = v.now, v.total

@@ -8,7 +8,9 @@ import (
 // reviewState says when time alone, or what has changed, calls for another review.
 type reviewState struct {
 	// stale is set if anything has changed since the last, which was at last.
-	stale    bool
+	stale bool
+	// hurried is set if that was cut short in the midst of evictions.
+	hurried  bool
 	last, at int64
 	// cursor is where the next search for victims begins, in a cluster too large for one.
 	cursor int
@@ -21,6 +23,9 @@ func (v *View) NextReview() int64 {
 	r := v.review
 	if len(v.waiting) == 0 {
 		return 0
+	}
+	if r.hurried {
+		return min(r.last, v.now) + Turn/50
 	}
 	if r.stale {
 		r.note(r.last + Turn)
@@ -70,7 +75,7 @@ func (v *View) Review() []Eviction {
 		}
 	}
 	v.openKept()
-	e := &evictor{View: v, budget: lookBudget}
+	e := &evictor{View: v, budget: reviewBudget}
 	// One share is claimed at a time, by whoever is then first, so that nobody takes what must be taken from them next.
 	spent, tried := map[*queue]bool{}, map[*Account]int{}
 	var owed, asked []*Account
@@ -95,13 +100,12 @@ func (v *View) Review() []Eviction {
 		}
 	}
 	for _, a := range asked {
-		if !slices.Contains(owed, a) && e.budget > 0 {
+		if !slices.Contains(owed, a) && !e.partial {
 			a.owedSince = 0
 		}
 	}
-	if e.budget <= 0 {
-		v.review.stale = true
-	}
+	v.review.stale = v.review.stale || e.partial || e.budget <= 0
+	v.review.hurried = e.budget <= 0 && len(e.evictions) > 0
 	return e.evictions
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unique"
 )
 
 // Shape is everything that decides where a job's shares can go. Jobs of one shape are interchangeable to
@@ -44,6 +45,9 @@ type Shape struct {
 	// perNode and perValue count the shares of a job's own shape.
 	perNode  map[*Node]int64
 	perValue map[string]int64
+	// labelVerdict is on the last set of labels that it was held against.
+	labelSet     unique.Handle[string]
+	labelVerdict Refusal
 	search
 }
 
@@ -190,10 +194,8 @@ func (s *Shape) rule(n *Node) Refusal {
 	switch refusal := s.grant(n); {
 	case refusal != Accepted:
 		return refusal
-	case !covered(s.Require, n.Labels, n.Reserved):
-		return LacksLabel
-	case !covered(n.Reserved, s.Require, s.Allow):
-		return ReservedForLabel
+	case s.byLabels(n) != Accepted:
+		return s.labelVerdict
 	case s.Platform != "" && s.Platform != n.Platform:
 		return OtherPlatform
 	case n.Pool.MaxTime != 0 && (s.TimeLimit == 0 || s.TimeLimit > n.Pool.MaxTime):
@@ -202,11 +204,23 @@ func (s *Shape) rule(n *Node) Refusal {
 	return Accepted
 }
 
+// byLabels remembers its last answer, since most nodes of a large cluster are labelled alike.
+func (s *Shape) byLabels(n *Node) Refusal {
+	if s.labelSet != n.labelSet {
+		switch s.labelSet = n.labelSet; {
+		case !covered(s.Require, n.Labels, n.Reserved):
+			s.labelVerdict = LacksLabel
+		case !covered(n.Reserved, s.Require, s.Allow):
+			s.labelVerdict = ReservedForLabel
+		default:
+			s.labelVerdict = Accepted
+		}
+	}
+	return s.labelVerdict
+}
+
 // covered says whether each of some labels is in one of two other sets.
 func covered(labels, a, b map[string]string) bool {
-	if len(labels) == 0 {
-		return true
-	}
 	for key, value := range labels {
 		inA, okA := a[key]
 		inB, okB := b[key]

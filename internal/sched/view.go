@@ -7,8 +7,10 @@
 package sched
 
 import (
+	"fmt"
 	"slices"
 	"time"
+	"unique"
 )
 
 // Turn is how long a job may keep a share while an equal has less. It is also the pace of reviews.
@@ -61,7 +63,7 @@ func NewView(now int64) *View {
 func (v *View) Advance(now int64) { v.now = now }
 
 // Nodes counts those that are up.
-func (v *View) Nodes() int { return v.nodes.count }
+func (v *View) Nodes() int { return len(v.nodes.list) }
 
 // SetNode describes a node anew. Its shares stay, even if it no longer has room for them.
 func (v *View) SetNode(n *Node, offer Offer, up bool) {
@@ -72,7 +74,7 @@ func (v *View) SetNode(n *Node, offer Offer, up bool) {
 	for _, share := range n.shares {
 		share.countShape(-1)
 	}
-	n.Offer, n.Up = offer, up
+	n.Offer, n.Up, n.labelSet = offer, up, unique.Make(fmt.Sprintf("%q %q", offer.Labels, offer.Reserved))
 	n.room, n.empty = n.emptyRoom(), n.emptyRoom()
 	n.empty.ideal = true
 	for _, share := range n.shares {
@@ -220,9 +222,11 @@ func (v *View) credit(share *Share, sign int64) {
 		job.Account.jumped += sign
 	}
 	job.Holdings.staying.add(&share.Needs, sign)
-	for a := job.Account; a.parent != nil; a = a.parent {
+	for a := job.Account; a != nil; a = a.parent {
 		a.held = a.held.plus(amountOf(&share.Needs), float64(sign))
-		a.meter.add(v, amountOf(&share.Needs), float64(sign))
+		if a.parent != nil {
+			a.meter.add(v, amountOf(&share.Needs), float64(sign))
+		}
 	}
 	v.requeue(job)
 }

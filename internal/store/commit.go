@@ -45,6 +45,7 @@ func (s *Store) Commit(commit *Commit) error {
 	if !commit.Durable() && commit.empty() && len(commit.Purges)+len(commit.Files)+len(commit.Uses)+len(commit.Forgotten) == 0 {
 		return nil
 	}
+	defer s.checkpoint()
 	return s.writer.transaction("BEGIN IMMEDIATE", func(c *conn) {
 		c.putAdmin(&commit.Admin)
 		for _, user := range commit.Users {

@@ -32,6 +32,7 @@ type Store struct {
 	lock    *os.File
 	writer  *conn
 	readers chan *conn
+	commits int
 }
 
 // Open opens the SQLite file at path, creating or migrating it as needed. It fails if another store has
@@ -61,7 +62,7 @@ func (s *Store) open(path string) error {
 		return err
 	}
 	// synchronous=FULL syncs the log at every commit; on macOS only fullfsync reaches the disk.
-	pragmas := url.Values{"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(1)", "journal_size_limit(67108864)"}}
+	pragmas := url.Values{"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(1)", "journal_size_limit(67108864)", "wal_autocheckpoint(8000)"}}
 	if s.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String()); err != nil {
 		return err
 	}
@@ -151,5 +152,25 @@ func (s *Store) snapshot(ctx context.Context, read func(*conn)) error {
 		}
 		defer func() { s.readers <- reader }()
 		return reader.transaction("BEGIN", read)
+	}
+}
+
+// checkpointEvery is how many commits pass between checkpoints.
+const checkpointEvery = 256
+
+// checkpoint has an idle reader copy the log into the database, so that the writer is not held up by that. A log that is
+// never at rest starts over only at the writer's own checkpoint, which then has little left to copy.
+func (s *Store) checkpoint() {
+	if s.commits++; s.commits%checkpointEvery != 0 {
+		return
+	}
+	select {
+	case reader := <-s.readers:
+		go func() {
+			reader.exec("PRAGMA wal_checkpoint(PASSIVE)")
+			_ = reader.takeError() // the log is whole, and a lasting fault fails a commit
+			s.readers <- reader
+		}()
+	default:
 	}
 }
