@@ -80,7 +80,9 @@ func (s *Slice) Contains(batch, position int64) bool {
 }
 
 // Oversized says whether an event holds a larger result than any that a runner makes.
-func (e *Event) Oversized() bool { return proto.Size(e.GetResult())+proto.Size(e.GetNotReady()) > maxResult }
+func (e *Event) Oversized() bool {
+	return proto.Size(e.GetResult())+proto.Size(e.GetNotReady()) > maxResult
+}
 
 // Bulk returns the chunk of bulk bytes that an event carries, if any.
 func (e *Event) Bulk() *Chunk {

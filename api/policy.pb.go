@@ -34,7 +34,9 @@ type Declaration struct {
 	//	*Declaration_Project
 	Kind isDeclaration_Kind `protobuf_oneof:"kind"`
 	// When this name was first declared. The server sets it.
-	DeclaredAt    int64 `protobuf:"varint,15,opt,name=declared_at,json=declaredAt" json:"declared_at,omitempty"`
+	DeclaredAt int64 `protobuf:"varint,15,opt,name=declared_at,json=declaredAt" json:"declared_at,omitempty"`
+	// Those of a project's groups that an admin listed. The server sets it.
+	AdminsGroups  []string `protobuf:"bytes,16,rep,name=admins_groups,json=adminsGroups" json:"admins_groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -124,6 +126,13 @@ func (x *Declaration) GetDeclaredAt() int64 {
 		return x.DeclaredAt
 	}
 	return 0
+}
+
+func (x *Declaration) GetAdminsGroups() []string {
+	if x != nil {
+		return x.AdminsGroups
+	}
+	return nil
 }
 
 type isDeclaration_Kind interface {
@@ -965,7 +974,7 @@ type NodeSettings struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Labels map[string]string      `protobuf:"bytes,1,rep,name=labels" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Pool   string                 `protobuf:"bytes,2,opt,name=pool" json:"pool,omitempty"`
-	// Whose jobs it takes if its agent is not root.
+	// If set, it takes only this user's jobs, whatever its agent says.
 	Owner string `protobuf:"bytes,3,opt,name=owner" json:"owner,omitempty"`
 	// It takes only jobs that require or allow these labels.
 	Reserved map[string]string `protobuf:"bytes,4,rep,name=reserved" json:"reserved,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -1061,7 +1070,7 @@ var File_policy_proto protoreflect.FileDescriptor
 
 const file_policy_proto_rawDesc = "" +
 	"\n" +
-	"\fpolicy.proto\x12\askep.v1\"\xf4\x01\n" +
+	"\fpolicy.proto\x12\askep.v1\"\x99\x02\n" +
 	"\vDeclaration\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\acluster\x18\x02 \x01(\v2\x11.skep.v1.SettingsH\x00R\acluster\x12#\n" +
@@ -1069,7 +1078,8 @@ const file_policy_proto_rawDesc = "" +
 	"\x05class\x18\x04 \x01(\v2\x0e.skep.v1.ClassH\x00R\x05class\x12,\n" +
 	"\aproject\x18\x05 \x01(\v2\x10.skep.v1.ProjectH\x00R\aproject\x12\x1f\n" +
 	"\vdeclared_at\x18\x0f \x01(\x03R\n" +
-	"declaredAtB\x06\n" +
+	"declaredAt\x12#\n" +
+	"\radmins_groups\x18\x10 \x03(\tR\fadminsGroupsB\x06\n" +
 	"\x04kind\"\x84\x03\n" +
 	"\bSettings\x122\n" +
 	"\x05named\x18\x01 \x03(\v2\x1c.skep.v1.Settings.NamedEntryR\x05named\x12'\n" +

@@ -1,11 +1,18 @@
 package test
 
 import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
@@ -19,44 +26,136 @@ func (s *site) token(args ...string) *api.Token {
 	return token
 }
 
-// Every procedure of the API admits exactly one role, on the socket and over TLS alike.
-func TestEveryProcedureNeedsItsCredential(t *testing.T) {
+// call sends a method one request in JSON, and returns the code and the whole answer.
+func call(t *testing.T, c *client.Client, method protoreflect.MethodDescriptor, request string) (code, answer string) {
+	t.Helper()
+	body, media := []byte(request), "application/json"
+	if method.IsStreamingClient() || method.IsStreamingServer() {
+		body, media = append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...), "application/connect+json"
+	}
+	post, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://skep"+procedure(method), bytes.NewReader(body))
+	must(t, err)
+	post.Header.Set("Content-Type", media)
+	response, err := c.Do(post)
+	must(t, err)
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	must(t, err)
+	if found := regexp.MustCompile(`"code": ?"(\w+)"`).FindSubmatch(data); found != nil {
+		code = string(found[1])
+	}
+	return code, string(data)
+}
+
+func procedure(method protoreflect.MethodDescriptor) string {
+	return "/" + string(method.Parent().FullName()) + "/" + string(method.Name())
+}
+
+func methods() (all []protoreflect.MethodDescriptor) {
+	protoregistry.GlobalFiles.RangeFilesByPackage("skep.v1", func(file protoreflect.FileDescriptor) bool {
+		for i := range file.Services().Len() {
+			for j := range file.Services().Get(i).Methods().Len() {
+				all = append(all, file.Services().Get(i).Methods().Get(j))
+			}
+		}
+		return true
+	})
+	return all
+}
+
+// Who may call what. alice owns the job JOB, and the token TOKEN; boss owns its project, and is no admin.
+const (
+	admins      = "admin"
+	themselves  = admins + " alice"
+	overseers   = themselves + " boss"
+	controllers = overseers + " controller"
+	readers     = controllers + " reader"
+	everyone    = readers + " other"
+)
+
+var access = map[protoreflect.Name]struct{ who, request string }{
+	"Join": {"invited", `{}`}, "Attach": {"node", `{}`}, "Fetch": {"node", `{}`},
+
+	"Submit": {everyone, `{"spec": {"command": ["true"]}}`}, "Check": {everyone, `{"spec": {"command": ["true"]}}`},
+	"ListJobs": {everyone, `{"all": true}`}, "FindMissing": {everyone, `{}`}, "Upload": {everyone, `{}`},
+	"GetJob": {readers, ofJob}, "WatchJob": {readers, ofJob}, "ListTasks": {readers, ofJob}, "ListShares": {readers, ofJob},
+	"ListAttempts": {readers, `{"job": JOB, "index": 1}`}, "ReadOutput": {readers, ofJob}, "ReadResults": {readers, ofJob}, "Why": {readers, ofJob},
+	"Cancel": {controllers, ofJob}, "Retry": {controllers, ofJob}, "Set": {controllers, `{"job": JOB, "edit": {"fields": ["priority"]}}`},
+	"Remove": {overseers, ofJob}, "Append": {"alice", ofJob},
+
+	"GetCluster": {everyone, `{}`}, "ListNodes": {everyone, `{}`}, "ListEntitlements": {everyone, `{}`},
+	"SetNode": {admins, `{"name": "n1"}`}, "RemoveNode": {admins, `{"name": "n2"}`}, "Invite": {admins, `{}`},
+
+	"ListUsers": {everyone, `{}`}, "ListDeclarations": {everyone, `{}`},
+	"SetUser": {themselves, `{"user": {"name": "alice"}, "fields": ["project"]}`}, "CreateToken": {themselves, `{"user": "alice"}`},
+	"ListTokens": {themselves, `{"name": "alice"}`}, "RevokeTokens": {themselves, `{"id": "TOKEN"}`},
+	"Apply":   {admins + " boss", `{"dryRun": true, "declarations": [{"name": "sub", "project": {"parent": "lab"}}]}`},
+	"AddUser": {admins, `{"user": {"name": "new"}}`}, "RemoveUser": {admins, `{"name": "spare"}`}, "ReadAudit": {admins, `{}`},
+}
+
+const ofJob = `{"job": JOB}`
+
+// Every method of the API is called by every kind of caller, and admits exactly those that the table above names.
+func TestEveryMethodHasItsRule(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.server()
-	invitation, nodeSecret := s.token("node", "invite"), auth.NewSecret()
-	_, err := client.New(client.Target{Token: invitation}, false).Join(t.Context(), &api.JoinRequest{Name: "n1", Secret: nodeSecret})
-	must(t, err)
+	invitation := s.token("node", "invite", "--uses", "9")
 	secrets := map[string][]byte{
 		"nobody": nil, "stranger": auth.NewSecret(), "expired": s.token("user", "token", "--expires", "1ns").GetSecret(),
-		"invited": invitation.GetSecret(), "node": nodeSecret, "user": s.token("user", "token").GetSecret(),
+		"invited": invitation.GetSecret(), "node": auth.NewSecret(), "revoked node": auth.NewSecret(),
+		"admin": s.token("user", "token").GetSecret(),
 	}
-	admitted := map[string]string{api.NodeServiceJoinProcedure: "invited", api.NodeServiceAttachProcedure: "node", api.NodeServiceFetchProcedure: "node"}
+	for name, secret := range map[string][]byte{"n1": secrets["node"], "n2": auth.NewSecret(), "n3": secrets["revoked node"]} {
+		_, err := client.New(client.Target{Token: invitation}, false).Join(t.Context(), &api.JoinRequest{Name: name, Secret: secret})
+		must(t, err)
+	}
+	for _, name := range []string{"alice", "boss", "controller", "reader", "other", "revoked", "removed", "spare"} {
+		secrets[name] = s.token("user", "add", name, "--group", name+"s").GetSecret()
+	}
+	delete(secrets, "spare")
+	s.skep("node", "revoke", "n3")
+	s.skep("user", "revoke", "revoked")
+	s.skep("user", "remove", "removed")
+	s.apply("{kind: project, name: lab, owner: boss, members: [alice, other]}")
+	dial := func(who, socket string) *client.Client {
+		c := client.New(client.Target{Socket: socket, Token: &api.Token{Secret: secrets[who], Addresses: invitation.GetAddresses(), Fingerprint: invitation.GetFingerprint()}}, false)
+		t.Cleanup(c.Close)
+		return c
+	}
+	alice := dial("alice", s.home.Socket())
+	// Each call gets a job and a token of its own, since it may end them.
+	fill := func(request string) string {
+		job, err := alice.Submit(t.Context(), &api.SubmitRequest{Environment: &api.Environment{Set: []string{"KEY=hunter2"}}, Spec: &api.JobSpec{
+			Command: []string{"alices-program"}, Project: "lab", Readers: []string{"@readers"}, Controllers: []string{"controller"}, Worker: true, Repeat: 1,
+		}})
+		must(t, err)
+		_, err = alice.Cancel(t.Context(), &api.CancelRequest{Job: job.GetJob()})
+		must(t, err)
+		token, err := alice.CreateToken(t.Context(), &api.CreateTokenRequest{})
+		must(t, err)
+		return strings.NewReplacer("JOB", fmt.Sprint(job.GetJob()), "TOKEN", token.GetId()).Replace(request)
+	}
 
-	for _, file := range []protoreflect.FileDescriptor{api.File_job_service_proto, api.File_cluster_service_proto, api.File_node_service_proto} {
-		service := file.Services().Get(0)
-		for i := range service.Methods().Len() {
-			procedure := "/" + string(service.FullName()) + "/" + string(service.Methods().Get(i).Name())
-			if admitted[procedure] == "" {
-				admitted[procedure] = "user"
+	for who := range secrets {
+		ways := []*client.Client{dial(who, s.home.Socket()), dial(who, "")}
+		for i, method := range methods() {
+			rule, listed := access[method.Name()]
+			if !listed || auth.Rules[procedure(method)] == 0 {
+				t.Fatalf("%s has no rule", method.Name())
 			}
-		}
-	}
-	for who, secret := range secrets {
-		for _, socket := range []string{"", s.home.Socket()} {
-			c := client.New(client.Target{Socket: socket, Token: &api.Token{Secret: secret, Addresses: invitation.GetAddresses(), Fingerprint: invitation.GetFingerprint()}}, false)
-			for procedure, role := range admitted {
-				// Whoever gets past the door is refused for the media type, so nothing is done.
-				request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://skep"+procedure, nil)
-				must(t, err)
-				response, err := c.Do(request)
-				must(t, err)
-				response.Body.Close()
-				if refused := response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden; refused == (who == role) {
-					t.Errorf("%s, called by %s, gave %s", procedure, who, response.Status)
-				}
+			if strings.ContainsAny(rule.request, "JT") {
+				rule.request = fill(rule.request)
 			}
-			c.Close()
+			code, answer := call(t, ways[i%2], method, rule.request)
+			refused := code == "unauthenticated" || code == "permission_denied" || code == "not_found"
+			refused = refused && !strings.Contains(answer, "not of a job that this node runs") // the node got past the door
+			if refused == slices.Contains(strings.Fields(rule.who), who) {
+				t.Errorf("%s, called by %s, gave %.200s", method.Name(), who, answer)
+			}
+			if strings.Contains(answer, "hunter2") || strings.Contains(answer, "alices-program") && !strings.Contains(readers, who) {
+				t.Errorf("%s gave %s what is not theirs: %s", method.Name(), who, answer)
+			}
 		}
 	}
 }

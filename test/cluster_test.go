@@ -201,3 +201,10 @@ func alive(processes ...process.Process) (count int) {
 
 // gate is a line of shell that waits for openGate.
 const gate = "until [ -e go ]; do sleep 0.02; done"
+
+// apply declares what some YAML says.
+func (s *site) apply(yaml string) {
+	s.t.Helper()
+	must(s.t, os.WriteFile(filepath.Join(s.dir, "declared.yaml"), []byte(yaml), 0o600))
+	s.skep("apply", "-f", "declared.yaml")
+}

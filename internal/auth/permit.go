@@ -86,9 +86,9 @@ func ToSetUser(fields []string) Right {
 
 // Job is what decides who may do what with one.
 type Job struct {
-	ID, SubmittedAt int64
-	User            string
-	Spec            *api.JobSpec
+	ID, JoinedAt int64
+	User         string
+	Spec         *api.JobSpec
 }
 
 // Username is a user as the object of a right.
@@ -158,7 +158,7 @@ func permitJob(p *policy.Policy, user *api.User, right Right, job Job) error {
 		has = Own
 	case user.GetAdmin():
 		has = Place
-	case p.Oversees(user.GetName(), job.Spec.GetProject(), job.SubmittedAt):
+	case p.Oversees(user.GetName(), job.Spec.GetProject(), job.JoinedAt):
 		has = Delete
 	case among(job.Spec.GetControllers()):
 		has = Control
@@ -191,19 +191,11 @@ func permitChange(p *policy.Policy, user *api.User, change Change) error {
 	case (before == nil || p.Project(before.GetParent()).OwnedBy(name)) && (after == nil || change.Next.Project(after.GetParent()).OwnedBy(name)):
 		return nil
 	case before.GetOwner() != name:
-		return fmt.Errorf("only an admin, or an owner of the project above it, may change project %s", change.Key().Name)
+		return fmt.Errorf("only an admin, or an owner of the project above it, may change project %s", policy.KeyOfChange(change.Change).Name)
 	}
 	rest := proto.CloneOf(before)
 	if rest.Members, rest.Groups = after.GetMembers(), after.GetGroups(); !proto.Equal(rest, after) {
-		return fmt.Errorf("as the owner of project %s you may change its members and groups, and declare projects within it; the rest is for whoever granted it", change.Key().Name)
+		return fmt.Errorf("as the owner of project %s you may change its members and groups, and declare projects within it; the rest is for whoever granted it", policy.KeyOfChange(change.Change).Name)
 	}
 	return nil
-}
-
-// Key is that of what is changed.
-func (c Change) Key() policy.Key {
-	if c.GetAfter() != nil {
-		return policy.KeyOf(c.GetAfter())
-	}
-	return policy.KeyOf(c.GetBefore())
 }

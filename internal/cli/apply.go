@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/skep/skep/api"
-	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/policy"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -102,7 +102,7 @@ func change(command *cobra.Command, prepare func(args []string) (*api.ApplyReque
 func printChanges(response *api.ApplyResponse, dryRun, asJSON bool) error {
 	out, shown := &strings.Builder{}, []map[string]any{}
 	for _, change := range response.GetChanges() {
-		before, after, key := change.GetBefore(), change.GetAfter(), auth.Change{Change: change}.Key()
+		before, after, key := change.GetBefore(), change.GetAfter(), policy.KeyOfChange(change)
 		verb := "changed"
 		if before == nil {
 			verb = "created"

@@ -30,7 +30,7 @@ func addSettingsFlags(flags *pflag.FlagSet, settings *api.NodeSettings, fields *
 	}
 	add("label", "labels", "a label, `K=V`, that pools can go by and the node cannot change", labels(&settings.Labels))
 	add("pool", "pool", "put it in this `POOL`, whatever its name and labels", text(&settings.Pool))
-	add("owner", "owner", "if its agent is not root, take this `USER`'s jobs", text(&settings.Owner))
+	add("owner", "owner", "take only this `USER`'s jobs", text(&settings.Owner))
 	add("reserve", "reserved", "take only jobs that --require or --allow this label, `K=V`", labels(&settings.Reserved))
 	add("role", "roles", "set CPUs aside for jobs with a --role, as `NAME=CPUS`", func(text string) (err error) {
 		if !strings.Contains(text, "=") && text != "" {

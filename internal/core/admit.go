@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/sched"
@@ -43,6 +44,9 @@ func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice
 		if what, limit, _ := (&sched.Budget{Limit: budget.Limit}).Lacks(shape.Needs.Times(members)); what != "" {
 			return "", refuse("it could never start: it needs %s, and %s is %s", describe(shape.Needs.Times(members)), budget.Name, quantity(what, limit))
 		}
+		if budget.Limit.Memory != sched.Unlimited && shape.Needs.Memory == 0 && !shape.Whole {
+			return "", refuse("it needs a --mem, since %s is %s", budget.Name, quantity(sched.Memory, budget.Limit.Memory))
+		}
 	}
 	var refusals [sched.Refusals]int
 	var largest *sched.Node
@@ -75,6 +79,27 @@ func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice
 		return "", refuse("no node is named %s; `skep node list` shows them", strings.Join(job.GetNodes(), " or "))
 	}
 	return "no node takes this job as things are, so it will wait (" + tally(refusals) + ")", nil
+}
+
+// checkRunning refuses an edit that would take a job's running tasks past a budget, or past their pool's time.
+func (c *Core) checkRunning(job *Job, edited *api.JobSpec) error {
+	var held sched.Resources
+	for _, share := range job.shares.Values() {
+		pool, limit := share.node.entry.Pool, edited.GetTimeLimitNs()
+		if pool.MaxTime != 0 && limit != job.Spec.GetTimeLimitNs() && (limit == 0 || limit > pool.MaxTime) {
+			return refuse("job %d runs in pool %s, which allows a --time of at most %s", job.ID, pool.Name, spec.WriteDuration(time.Duration(pool.MaxTime)))
+		}
+		held = held.Plus(share.Needs)
+	}
+	if job.shares.Len() == 0 {
+		return nil
+	}
+	for _, budget := range c.termsOf(job.User, edited, c.policy.Terms(job.User, edited, c.now)).Budgets {
+		if what, limit, _ := budget.Lacks(held); what != "" && !slices.Contains(job.claim.Budgets, budget) {
+			return refuse("job %d holds %s, which would go past %s of %s", job.ID, describe(held), budget.Name, quantity(what, limit))
+		}
+	}
+	return nil
 }
 
 func tooSmall(shape *sched.Shape, node *sched.Node) error {
@@ -116,52 +141,4 @@ func closer(needs, a, b sched.Resources) bool {
 		return min(of(has.MilliCPUs, needs.MilliCPUs), of(has.Memory, needs.Memory), of(has.MilliGPUs, needs.MilliGPUs))
 	}
 	return fraction(a) > fraction(b)
-}
-
-// quantity writes so much of one resource, named as by Budget.Lacks.
-func quantity(what string, n int64) string {
-	switch what {
-	case sched.CPUs, sched.GPUs:
-		if n == 1000 {
-			return "1" + strings.TrimSuffix(what, "s")
-		}
-		return spec.FormatCPUs(n) + what
-	case sched.Memory, sched.Disk:
-		return spec.FormatSize(n) + what
-	}
-	return fmt.Sprintf("%d of %s", n, what)
-}
-
-func describe(r sched.Resources) string {
-	parts := []string{quantity(sched.CPUs, r.MilliCPUs)}
-	add := func(what string, n int64) {
-		if n > 0 {
-			parts = append(parts, quantity(what, n))
-		}
-	}
-	add(sched.Memory, r.Memory)
-	add(sched.GPUs, r.MilliGPUs)
-	add(sched.Disk, r.Disk)
-	for _, name := range slices.Sorted(maps.Keys(r.Named)) {
-		add(name, r.Named[name])
-	}
-	return series(parts)
-}
-
-// series joins words as "a, b and c".
-func series(words []string) string {
-	if last := len(words) - 1; last > 0 {
-		return strings.Join(words[:last], ", ") + " and " + words[last]
-	}
-	return strings.Join(words, "")
-}
-
-func tally(refusals [sched.Refusals]int) string {
-	var parts []string
-	for refusal, count := range refusals {
-		if count > 0 && sched.Refusal(refusal) != sched.NotNamed {
-			parts = append(parts, fmt.Sprintf("%s %s", spec.Count(int64(count), "node"), sched.Refusal(refusal)))
-		}
-	}
-	return strings.Join(parts, ", ")
 }

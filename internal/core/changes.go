@@ -129,6 +129,7 @@ func (c *Core) staleJob(job *Job) {
 func (c *Core) touchShare(share *Share) {
 	share.recount()
 	share.showWork()
+	share.Passage = share.entry.Passage
 	if !share.touched {
 		share.touched = true
 		c.pending.Shares = append(c.pending.Shares, share)

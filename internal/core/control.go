@@ -16,7 +16,7 @@ func (c *Core) Submit(job *Job, bytes int64) (notice string, err error) {
 		return "", err
 	}
 	c.lastJob++
-	job.ID, job.SubmittedAt, job.StoredRevision = c.lastJob, c.now, -1
+	job.ID, job.SubmittedAt, job.JoinedAt, job.StoredRevision = c.lastJob, c.now, c.now, -1
 	c.admit(job)
 	c.store(job, bytes)
 	c.touchJob(job)
@@ -116,11 +116,21 @@ func (c *Core) edit(job *Job, edit *api.Edit) error {
 	if err := c.policy.CheckAudience(edited); err != nil {
 		return refuse("%v", err)
 	}
-	if err := spec.CopyFields(edited, admitted, edit.GetFields(), edit.GetFields()...); err != nil {
+	changed := edit.GetFields()
+	if slices.ContainsFunc(changed, func(field string) bool { return field == "class" || field == "project" || field == "pools" }) {
+		changed = append(slices.Clip(changed), "time_limit_ns", "needs.memory") // it may go where those are required
+	}
+	if err := spec.CopyFields(edited, admitted, changed, changed...); err != nil {
 		return refuse("%v", err)
 	}
 	if _, err := c.checkPossible(job.User, edited, job.Total); err != nil && !sharing(edit) {
 		return err
+	}
+	if err := c.checkRunning(job, edited); err != nil {
+		return err
+	}
+	if edited.GetProject() != job.Spec.GetProject() {
+		job.JoinedAt = c.now
 	}
 	retimed := edited.GetTimeLimitNs() != job.Spec.GetTimeLimitNs()
 	if !proto.Equal(job.Spec, edited) {

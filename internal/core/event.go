@@ -71,7 +71,7 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 	job := share.job
 	if job.Spec.GetSetup() != "" && job.workers == nil && share.pace.setupTime == 0 {
-		share.pace.setupTime = c.now - share.turnStart
+		share.pace.setupTime = max(c.now-share.turnStart-attempt.GetRunTimeNs(), 1)
 	}
 	c.progress(share, attempt.GetRunTimeNs())
 	if outcome := attempt.GetOutcome(); outcome == api.Outcome_OUTCOME_EXITED || outcome == api.Outcome_OUTCOME_TIMED_OUT {

@@ -40,6 +40,8 @@ type Job struct {
 
 	SubmittedAt, StartedAt, EndedAt int64
 	RunTime, CPUTime, PeakMemory    int64
+	// JoinedAt is when it came into its project.
+	JoinedAt int64
 	// Evictions counts its evicted attempts, LostTime what that threw away, and EvictedFor is why the last was.
 	Evictions, LostTime int64
 	EvictedFor          string

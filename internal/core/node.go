@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/tidwall/btree"
 
@@ -133,4 +134,36 @@ func (c *Core) loseNode(node *Node, how string) {
 	}
 	c.noteAbsence()
 	c.touchNode(node)
+}
+
+// Nodes lists the nodes by name.
+func (c *Core) Nodes() []*api.Node {
+	var nodes []*api.Node
+	for _, node := range c.nodes.Values() {
+		shown := &api.Node{
+			Name: node.Name, State: node.State, Machine: node.Machine, SeenAt: node.SeenAt, Settings: node.Settings,
+			Pool: node.entry.Pool.Name, OnlyFor: node.entry.Owner, Granted: wire(node.entry.Granted()), Shares: int64(node.shares.Len()),
+			Load: node.load, AvailableMemory: node.availableMemory, ShortOfMemory: node.entry.ShortOfMemory,
+		}
+		for i, gpu := range node.entry.GPUs {
+			shown.Gpus = append(shown.Gpus, node.describeGPU(i, gpu.Index))
+		}
+		nodes = append(nodes, shown)
+	}
+	return nodes
+}
+
+func (n *Node) describeGPU(i int, index int32) *api.GPUStatus {
+	status := &api.GPUStatus{MilliGranted: n.entry.GrantedGPU(i)}
+	for _, use := range n.gpus {
+		if use.GetIndex() == index {
+			status.Use = use
+		}
+	}
+	for _, share := range n.shares.Values() {
+		if slices.Contains(share.GPUs, index) && !slices.Contains(status.Holders, share.job.User) {
+			status.Holders = append(status.Holders, share.job.User)
+		}
+	}
+	return status
 }

@@ -56,13 +56,10 @@ func (c *Core) offer(node *Node) (newHost *User) {
 	return c.user(offer.Owner)
 }
 
-// onlyFor returns the one user whose jobs a node takes, if its agent cannot keep users apart: whom an admin named,
-// else whoever is mapped to the agent's account, else whoever invited it.
+// onlyFor returns the one user whose jobs a node takes: whom an admin named or else, if its agent cannot keep users
+// apart, whoever is mapped to the agent's account, or whoever invited it.
 func (c *Core) onlyFor(node *Node) string {
-	if machine := node.Machine; machine == nil || machine.GetRoot() || machine.GetAnyUser() {
-		return ""
-	}
-	if owner := node.Settings.GetOwner(); owner != "" {
+	if machine, owner := node.Machine, node.Settings.GetOwner(); owner != "" || machine == nil || machine.GetRoot() || machine.GetAnyUser() {
 		return owner
 	}
 	return cmp.Or(c.policy.MappedTo(node.Machine.GetAccount()), node.Settings.GetInviter())
@@ -94,36 +91,4 @@ func (c *Core) observe(node *Node, beat *api.Heartbeat) {
 	if c.view.SetCondition(&node.entry, condition) {
 		c.pending.replan = true
 	}
-}
-
-// Nodes lists the nodes by name.
-func (c *Core) Nodes() []*api.Node {
-	var nodes []*api.Node
-	for _, node := range c.nodes.Values() {
-		shown := &api.Node{
-			Name: node.Name, State: node.State, Machine: node.Machine, SeenAt: node.SeenAt, Settings: node.Settings,
-			Pool: node.entry.Pool.Name, OnlyFor: node.entry.Owner, Granted: wire(node.entry.Granted()), Shares: int64(node.shares.Len()),
-			Load: node.load, AvailableMemory: node.availableMemory, ShortOfMemory: node.entry.ShortOfMemory,
-		}
-		for i, gpu := range node.entry.GPUs {
-			shown.Gpus = append(shown.Gpus, node.describeGPU(i, gpu.Index))
-		}
-		nodes = append(nodes, shown)
-	}
-	return nodes
-}
-
-func (n *Node) describeGPU(i int, index int32) *api.GPUStatus {
-	status := &api.GPUStatus{MilliGranted: n.entry.GrantedGPU(i)}
-	for _, use := range n.gpus {
-		if use.GetIndex() == index {
-			status.Use = use
-		}
-	}
-	for _, share := range n.shares.Values() {
-		if slices.Contains(share.GPUs, index) && !slices.Contains(status.Holders, share.job.User) {
-			status.Holders = append(status.Holders, share.job.User)
-		}
-	}
-	return status
 }

@@ -19,7 +19,7 @@ type pace struct {
 	// taskTime is a moving average, or zero if unknown.
 	taskTime int64
 	size     int64
-	// setupTime is what the share's worker took to initialise or, with a set-up line, what its first task took.
+	// setupTime is what the share's worker took to initialise or, with a set-up line, what went before its first task.
 	setupTime int64
 }
 

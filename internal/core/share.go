@@ -13,6 +13,7 @@ type Share struct {
 	JobID int64
 	Node  string
 	sched.Slice
+	sched.Passage
 	// Revision is that of the spec with which it was opened. Once that is outdated it gets no more tasks.
 	Revision int64
 	// Calls is how many its worker takes at a time, or 0 while it has none that is ready. InitTime is how
@@ -124,7 +125,10 @@ func (s *Share) showWork() {
 // restore enters a share that was loaded or adopted.
 func (c *Core) restore(share *Share) {
 	share.node, _ = c.nodes.Get(share.Node)
-	share.entry = &sched.Share{Job: &c.jobs[share.JobID].claim, Node: &share.node.entry, Slice: share.Slice, Work: sched.Work{Begun: true}}
+	share.entry = &sched.Share{Job: &c.jobs[share.JobID].claim, Node: &share.node.entry, Slice: share.Slice, Passage: share.Passage, Work: sched.Work{Begun: true}}
+	if overtaken := c.jobs[share.Overtook]; overtaken != nil {
+		share.entry.Overtake(&overtaken.claim)
+	}
 	share.fed = len(share.Batches) > 0
 	c.view.Hold(share.entry)
 	if share.Stopping {

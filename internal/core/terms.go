@@ -48,11 +48,14 @@ func (c *Core) derive() {
 
 // SetPolicy puts another policy in force. Work that it no longer allows where it runs is evicted.
 func (c *Core) SetPolicy(next *policy.Policy) {
-	jobs := slices.Collect(c.jobsOf(""))
+	jobs, remapped := slices.Collect(c.jobsOf("")), []*Share(nil)
 	for _, job := range jobs {
 		c.view.Withdraw(&job.claim, job.entries())
 		// A share runs as the account with which it was opened.
-		if c.policy.User(job.User).GetUnix() != next.User(job.User).GetUnix() {
+		if before := c.policy.User(job.User).GetUnix(); before != next.User(job.User).GetUnix() {
+			if before != "" {
+				remapped = append(remapped, job.shares.Values()...)
+			}
 			job.Revision++
 			c.forgetUnfit(job)
 			c.touchJob(job)
@@ -66,6 +69,9 @@ func (c *Core) SetPolicy(next *policy.Policy) {
 	}
 	for _, job := range jobs {
 		c.reshape(job)
+	}
+	for _, share := range remapped {
+		c.evict(share, "its user no longer has the Unix account that it ran as")
 	}
 }
 

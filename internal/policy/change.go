@@ -25,9 +25,13 @@ type Revision struct {
 // Revise checks a request as a whole. Whether its sender may make the changes is not decided here.
 func (p *Policy) Revise(request *api.ApplyRequest, byAdmin bool, now int64) (*Revision, error) {
 	next := &Policy{declared: maps.Clone(p.declared), users: p.users}
-	keys, err := next.declare(request, now)
+	keys, err := next.declare(request, byAdmin, now)
 	if err != nil {
 		return nil, err
+	}
+	// Half are kept for admins, so that no owner can take them all.
+	if most := maxDeclarations / map[bool]int{true: 1, false: 2}[byAdmin]; len(next.declared) > max(most, len(p.declared)) {
+		return nil, errors.New("a cluster may have at most 10,000 declarations, and only admins add to more than 5,000")
 	}
 	if err := next.validateLinks(); err != nil {
 		return nil, err
@@ -54,7 +58,7 @@ func (p *Policy) Revise(request *api.ApplyRequest, byAdmin bool, now int64) (*Re
 }
 
 // declare makes a request's changes to the declarations, and returns their keys in order.
-func (p *Policy) declare(request *api.ApplyRequest, now int64) ([]Key, error) {
+func (p *Policy) declare(request *api.ApplyRequest, byAdmin bool, now int64) ([]Key, error) {
 	named := map[Key]bool{}
 	for _, d := range request.GetDeletions() {
 		key := KeyOf(d)
@@ -78,13 +82,14 @@ func (p *Policy) declare(request *api.ApplyRequest, now int64) ([]Key, error) {
 			return nil, fmt.Errorf("%s is given twice", key)
 		}
 		d = proto.CloneOf(d)
-		if d.DeclaredAt = now; p.declared[key] != nil {
-			d.DeclaredAt = p.declared[key].GetDeclaredAt()
+		was := p.declared[key]
+		if d.DeclaredAt = now; was != nil {
+			d.DeclaredAt = was.GetDeclaredAt()
 		}
+		d.AdminsGroups = slices.DeleteFunc(slices.Clone(d.GetProject().GetGroups()), func(group string) bool {
+			return !slices.Contains(was.GetAdminsGroups(), group) && (!byAdmin || slices.Contains(was.GetProject().GetGroups(), group))
+		})
 		named[key], p.declared[key] = true, d
-	}
-	if len(p.declared) > maxDeclarations {
-		return nil, errors.New("a cluster may have at most 10,000 declarations")
 	}
 	return slices.SortedFunc(maps.Keys(named), Key.compare), nil
 }

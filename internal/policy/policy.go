@@ -63,6 +63,9 @@ type Key struct{ Kind, Name string }
 // KeyOf returns a declaration's key.
 func KeyOf(d *api.Declaration) Key { return Key{d.KindName(), d.GetName()} }
 
+// KeyOfChange returns the key of what is changed.
+func KeyOfChange(c *api.Change) Key { return KeyOf(cmp.Or(c.GetAfter(), c.GetBefore())) }
+
 func (k Key) String() string {
 	if k.Name == "" {
 		return k.Kind

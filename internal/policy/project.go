@@ -15,7 +15,8 @@ type Project struct {
 	// Start and End are the narrowest of its own and its ancestors' dates, or 0.
 	Start, End int64
 
-	declaredAt int64
+	declaredAt   int64
+	adminsGroups []string
 	// granted are the pools as it names them, and reach those with their descendants.
 	granted, reach []string
 	classes        []string
@@ -26,7 +27,7 @@ func (p *Policy) compileProject(name string) *Project {
 		return project
 	}
 	d := p.declared[Key{KindProject, name}]
-	project := &Project{Project: d.GetProject(), Name: name, declaredAt: d.GetDeclaredAt(), granted: []string{Default}}
+	project := &Project{Project: d.GetProject(), Name: name, declaredAt: d.GetDeclaredAt(), adminsGroups: d.GetAdminsGroups(), granted: []string{Default}}
 	parent := &Project{}
 	if project.GetParent() != "" {
 		parent = p.compileProject(project.GetParent())
@@ -73,11 +74,11 @@ func (j *Project) OwnedBy(user string) bool {
 	return false
 }
 
-// Oversees says whether a user owns the project of a job that was submitted at some time. A project has no
+// Oversees says whether a user owns the project of a job that joined it at some time. A project has no
 // claim on the jobs of an earlier one of the same name.
-func (p *Policy) Oversees(user, project string, submittedAt int64) bool {
+func (p *Policy) Oversees(user, project string, joinedAt int64) bool {
 	j := p.projects[project]
-	return j.OwnedBy(user) && j.declaredAt <= submittedAt
+	return j.OwnedBy(user) && j.declaredAt <= joinedAt
 }
 
 // Overseen lists the projects that a user owns, with those beneath them.
@@ -85,15 +86,15 @@ func (p *Policy) Overseen(user string) []string {
 	return slices.DeleteFunc(p.names(KindProject), func(name string) bool { return !p.projects[name].OwnedBy(user) })
 }
 
-// lists says whether the project names a user, or a group of theirs.
-func (j *Project) lists(user *api.User) bool {
+// lists says whether the project names a user, or one of some groups is theirs.
+func (j *Project) lists(user *api.User, groups []string) bool {
 	return slices.Contains(j.GetMembers(), user.GetName()) ||
-		slices.ContainsFunc(j.GetGroups(), func(group string) bool { return slices.Contains(user.GetGroups(), group) })
+		slices.ContainsFunc(groups, func(group string) bool { return slices.Contains(user.GetGroups(), group) })
 }
 
 // admits says whether a user may submit to the project, which may be nil.
 func (j *Project) admits(user *api.User) bool {
-	return j != nil && (user.GetAdmin() || j.GetEveryone() || j.lists(user) || j.OwnedBy(user.GetName()))
+	return j != nil && (user.GetAdmin() || j.GetEveryone() || j.lists(user, j.GetGroups()) || j.OwnedBy(user.GetName()))
 }
 
 // NextDate is the first moment after now at which a project starts or ends, or 0.

@@ -104,7 +104,7 @@ func (p *Policy) settleDefault(user *api.User, earlier *Policy, byAdmin bool) *a
 	if chosen == "" && byAdmin {
 		for name, project := range p.projects {
 			was := earlier.projects[name]
-			if project.lists(user) && (was == nil || !was.lists(before)) && (chosen == "" || name < chosen) {
+			if project.lists(user, project.adminsGroups) && (was == nil || !was.lists(before, was.adminsGroups)) && (chosen == "" || name < chosen) {
 				chosen = name
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 )
 
 // Branch is one level of a job's place in the tree: a project or, last of all, a user.
@@ -41,8 +42,6 @@ type Account struct {
 	byShape map[*Shape]int
 	agedAt  int64
 	agedFor amount
-	// owedSince is when evictions were first seen to be able to help it, or 0.
-	owedSince int64
 	// jumped counts the shares that it holds for having been overdue.
 	jumped int64
 	// spentIn numbers the last plan that found nothing more for it.
@@ -128,10 +127,12 @@ func (v *View) standingWith(a *Account, needs amount, shares int64) float64 {
 // slack keeps rounding from deciding between equals.
 const slack = 1 + 1e-9
 
+// unknownTaskTime stands in, for the order of users, for a task of which nothing is known.
+const unknownTaskTime = int64(time.Hour)
+
 func (v *View) rankOf(a *Account, first *Job) rank {
 	ask, weight := amountOf(new(first.ask())), float64(a.Weight)
-	// A task of which nothing is known counts as one that has just become too long to evict.
-	work := ask.part(v.total) * float64(cmp.Or(first.Predict(), v.Settings.MaxUnsaved))
+	work := ask.part(v.total) * float64(cmp.Or(first.Predict(), unknownTaskTime))
 	r := rank{tier: aboveEntitlement, standing: v.standing(a, a.held, ask), turn: first.turn, id: first.ID}
 	r.cost = (a.meter.read(v) + work) / weight
 	if r.standing < 0 {
@@ -158,7 +159,7 @@ func (v *View) rerank(a *Account) {
 			a.rank = v.rankOf(a, first)
 			parent.order = slices.Insert(parent.order, find(), a)
 		} else {
-			a.wanted, a.owedSince = amount{}, 0 // and with that, whatever rounding has left
+			a.wanted = amount{} // and with that, whatever rounding has left
 		}
 		parent.changes++
 	}

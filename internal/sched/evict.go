@@ -57,19 +57,19 @@ func (a *clearance) compare(b *clearance) int {
 // claim makes room for one share of a job, or for all of a gang. It says whether it did, and whether it could have but
 // for patience.
 func (e *evictor) claim(job *Job) (promised, could bool) {
-	a := job.Account
-	patient := a.owedSince == 0 || e.now-a.owedSince < e.Settings.Patience
-	first := len(e.evictions)
+	q := job.queue
+	patient := q.owedSince == 0 || e.now-q.owedSince < e.Settings.Patience
+	first, overdue := len(e.evictions), e.isOverdue(job)
 	var promises []*Share
 	for range job.members() {
 		best := e.cheapest(job, promises, false)
 		if best != nil {
 			could = true
-			a.owedSince = cmp.Or(a.owedSince, e.now)
+			q.owedSince = cmp.Or(q.owedSince, e.now)
 			patient = patient && e.Settings.Patience > 0
 		}
 		if best != nil && patient && slices.ContainsFunc(best.victims, victim.needsPatience) {
-			e.review.note(a.owedSince + e.Settings.Patience)
+			e.review.note(q.owedSince + e.Settings.Patience)
 			best = e.cheapest(job, promises, true)
 		}
 		if best == nil {
@@ -79,13 +79,13 @@ func (e *evictor) claim(job *Job) (promised, could bool) {
 		for _, v := range best.victims {
 			e.evict(v, job)
 		}
-		promises = append(promises, &Share{Job: job, Node: best.node, Slice: best.slice})
+		promises = append(promises, &Share{Job: job, Node: best.node, Slice: best.slice, Passage: Passage{Jumped: overdue && len(promises) == 0}})
 		e.promise(promises[len(promises)-1])
 	}
 	return true, true
 }
 
-func (v victim) needsPatience() bool { return v.Begun && v.cause != BackfillDue }
+func (a victim) needsPatience() bool { return a.Begun && a.cause != BackfillDue }
 
 func (e *evictor) evict(v victim, claimant *Job) {
 	shares := []*Share{v.Share}
@@ -145,8 +145,9 @@ func (e *evictor) cheapest(job *Job, placed []*Share, patient bool) (best *clear
 			continue
 		}
 		e.budget -= 1 + len(n.shares)
-		// A share that would fit as things are is kept out by a reservation, unless it is part of a gang.
-		if c := e.clear(job, n, placed, patient); c != nil && (len(c.victims) > 0 || job.Shape.Gang) && (best == nil || c.compare(best) < 0) {
+		// A share that needs no victim is kept out by a reservation, unless it is part of a gang or has the room that
+		// earlier victims are leaving.
+		if c := e.clear(job, n, placed, patient); c != nil && (len(c.victims)+len(n.promises) > 0 || job.Shape.Gang) && (best == nil || c.compare(best) < 0) {
 			best = c
 		}
 	}
@@ -188,7 +189,11 @@ func (e *evictor) clear(job *Job, n *Node, placed []*Share, patient bool) *clear
 		if fits() {
 			break
 		}
-		if v, ok := e.weigh(job, candidate.Share, placed, c.victims); ok && (!patient || !v.needsPatience()) {
+		v, ok := candidate, true
+		if !sameGang(c.victims, candidate) { // or else it leaves anyway
+			v, ok = e.weigh(job, candidate.Share, placed, c.victims)
+		}
+		if ok && (!patient || !v.needsPatience()) {
 			r.take(n, &v.Slice, -1)
 			c.victims, gone = append(c.victims, v), append(gone, v.Share)
 		}
@@ -211,11 +216,17 @@ func (e *evictor) clear(job *Job, n *Node, placed []*Share, patient bool) *clear
 	if len(c.victims) > 0 {
 		c.worst = slices.MaxFunc(c.victims, victim.compare)
 		c.worst.investment = 0
-		for _, v := range c.victims {
-			c.worst.investment += v.investment
+		for i, v := range c.victims {
+			if !sameGang(c.victims[:i], v) {
+				c.worst.investment += v.investment
+			}
 		}
 	}
 	return c
+}
+
+func sameGang(chosen []victim, v victim) bool {
+	return v.Job.Shape.Gang && slices.ContainsFunc(chosen, func(other victim) bool { return other.Job == v.Job })
 }
 
 // weigh says whether a share may be evicted for a job, besides the victims that are already chosen.
@@ -241,10 +252,13 @@ func (e *evictor) weigh(job *Job, share *Share, placed []*Share, chosen []victim
 		return v, false
 	}
 	if share.overtook == job {
-		if v.cause = BackfillDue; e.now >= share.deadline {
+		if v.cause = BackfillDue; e.now >= share.Deadline {
 			return v, true
 		}
-		e.review.note(share.deadline)
+		e.review.note(share.Deadline)
+	}
+	if share.Jumped || holder.Shape.Gang && holder.jumped > 0 {
+		return v, false // it would only be overdue again
 	}
 	mine, theirs := sides(job.Account, holder.Account)
 	left := theirs.held

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"slices"
 )
 
@@ -26,9 +27,12 @@ func (v *View) Explain(job *Job) Outlook {
 		return o
 	}
 	v.newPass()
-	if since := job.Account.owedSince; since != 0 {
-		o.EvictsAt = since + v.Settings.Patience
+	// The next review may be the first to see the job, and a question must not change what that does.
+	review, e := v.review, &evictor{View: v, budget: reviewBudget}
+	if since := job.queue.owedSince; e.cheapest(job, nil, false) != nil || e.partial && since != 0 {
+		o.EvictsAt = cmp.Or(since, v.now+Turn) + v.Settings.Patience
 	}
+	v.review = review
 	if job.reservation != nil {
 		for _, place := range job.reservation.places {
 			o.Kept = append(o.Kept, place.node)
@@ -138,7 +142,7 @@ func (v *View) Gap(job *Job) (longest int64) {
 func (v *View) Idle() (*Job, *Node) {
 	for job := range v.inOrder() {
 		for n := range v.nodes.all(job.Shape, false) {
-			if !n.kept && !n.opened && !job.Shape.Gang && job.Shape.fits(n) && shortOf(job.Budgets, new(job.Shape.cut(n, &n.room, -1).Needs)) == nil {
+			if !n.kept && !n.opened && !job.withheld && !job.Shape.Gang && job.Shape.fits(n) && shortOf(job.Budgets, new(job.Shape.cut(n, &n.room, -1).Needs)) == nil {
 				return job, n
 			}
 		}

@@ -7,7 +7,7 @@ const maxRivals = 16
 // a better claim without throwing anything away. turnOver is whether it has had its turn.
 func (v *View) Keeps(share *Share, turnOver bool) bool {
 	job, n := share.Job, share.Node
-	if !v.Usable(share) || len(n.promises) > 0 || shortOf(job.Budgets, &share.Needs, share) != nil {
+	if !v.Usable(share) || shortOf(job.Budgets, &share.Needs, share) != nil {
 		return false
 	}
 	if len(v.waiting) == 0 || len(v.waiting) == 1 && job.queue != nil && job.Shape.queues == 1 && job.queue.Len() == 1 {
@@ -30,11 +30,14 @@ func (v *View) Keeps(share *Share, turnOver bool) bool {
 				continue
 			}
 		}
-		if !v.beats(rival, share, turnOver) || shortOf(rival.Budgets, new(rival.ask()), share) != nil {
+		if !v.beats(rival, share, turnOver) {
 			continue
 		}
-		if rival.ShortOf() != nil && !rival.Shape.Gang {
+		if v.awaitsBudget(job, rival) {
 			return false // it waits for the share's part of a budget, wherever it then runs
+		}
+		if shortOf(rival.Budgets, new(rival.ask()), share) != nil {
+			continue
 		}
 		if rival.Shape.RefuseEver(n) != Accepted {
 			continue

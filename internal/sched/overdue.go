@@ -55,18 +55,24 @@ func (v *View) findOverdue() {
 	var jobs []*Job
 	for job := range v.inOrder() {
 		o.restUntil += Turn / 1000
-		if o.note(job.turn + v.Settings.MaxWait); v.qualifies(job) && job.ShortOf() == nil {
+		if o.note(job.turn + v.Settings.MaxWait); v.qualifies(job) {
 			jobs = append(jobs, job)
 		} else if v.now-job.turn < v.Settings.MaxWait {
 			v.review.note(job.turn + v.Settings.MaxWait)
 		}
 	}
 	slices.SortFunc(jobs, func(a, b *Job) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.ID, b.ID)) })
-	// One that no node could run must not take the place of one that can.
-	possible := map[*Shape]bool{}
+	// One that no node could run must not take the place of one that can, nor many that wait for one budget.
+	possible, awaited := map[*Shape]bool{}, map[*Budget]bool{}
 	for _, job := range jobs {
 		if _, known := possible[job.Shape]; !known {
 			possible[job.Shape] = v.possible(job.Shape)
+		}
+		if budget := job.ShortOf(); budget != nil {
+			if never, _, _ := (&Budget{Limit: budget.Limit}).Lacks(job.ask()); never != "" || awaited[budget] {
+				continue
+			}
+			awaited[budget] = possible[job.Shape]
 		}
 		if possible[job.Shape] {
 			if o.jobs = append(o.jobs, job); len(o.jobs) == maxOverdue {

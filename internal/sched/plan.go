@@ -14,6 +14,8 @@ type pass struct {
 	// passed are the jobs that have gone without so far, the best of each shape, in order. Whoever comes after must
 	// not delay them.
 	passed []*Job
+	// short are those that went without for a budget.
+	short  []*Job
 	kinds  []gpuKind
 	grants []*Share
 	// denied counts how often room was held back.
@@ -91,10 +93,8 @@ func (p *pass) serve(a *Account) bool {
 		return false
 	}
 	p.freshen(a)
-	for _, child := range a.order {
-		if p.serve(child) {
-			return true
-		}
+	if slices.ContainsFunc(a.order, p.serve) {
+		return true
 	}
 	if len(p.passed) < maxPassed || len(p.live) >= len(a.queues) || slices.ContainsFunc(p.live, func(s *Shape) bool { return a.byShape[s] > 0 }) {
 		for _, q := range a.queues {
@@ -118,6 +118,12 @@ func (p *pass) worthTrying(s *Shape) bool {
 // start grants a job a share, or a gang all of its, if it can.
 func (p *pass) start(job *Job) bool {
 	if job.ShortOf() != nil {
+		if len(p.short) < maxPassed && !slices.Contains(p.short, job) {
+			p.short = append(p.short, job)
+		}
+		return false
+	}
+	if job.withheld = slices.ContainsFunc(p.short, func(rival *Job) bool { return p.awaitsBudget(job, rival) }); job.withheld {
 		return false
 	}
 	s := job.Shape
@@ -149,7 +155,7 @@ func (p *pass) grant(job *Job) bool {
 			}
 			share, ahead = &Share{Job: job, Node: found.node, Slice: job.Shape.cut(found.node, &found.node.room, found.gpu)}, found.ahead
 		}
-		share.waitedSince, share.jumped = turn, overdue && len(p.grants) == first
+		share.waitedSince, share.Jumped = turn, overdue && len(p.grants) == first
 		p.Hold(share)
 		p.overtake(share, ahead)
 		p.grants = append(p.grants, share)

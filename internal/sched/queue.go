@@ -6,18 +6,21 @@ import (
 	"slices"
 )
 
-// queue is one user's waiting jobs of one shape and priority. If its first cannot start, none behind it can.
+// queue is one user's waiting jobs of one shape, priority and terms. If its first cannot start, none behind it can.
 type queue struct {
-	shape    *Shape
-	priority int32
+	queueKey
 	// jobs is a heap.
 	jobs []*Job
 	// rank is what it is sorted by among its user's, as of when it was last put in place.
 	rank queueRank
+	// owedSince is when evictions were first seen to be able to help it, or 0. failedIn numbers the last round of
+	// reviews in which they could not.
+	owedSince, failedIn int64
 }
 
 type queueKey struct {
 	shape    *Shape
+	terms    *Terms
 	priority int32
 }
 
@@ -95,7 +98,7 @@ func (v *View) requeue(job *Job) {
 
 // queueFor returns a job's queue, out of its place among its user's.
 func (v *View) queueFor(job *Job) *queue {
-	a, key := job.Account, queueKey{job.Shape, job.Priority}
+	a, key := job.Account, queueKey{job.Shape, job.Terms, job.Priority}
 	if q := a.byKey[key]; q != nil {
 		a.removeQueue(q)
 		return q
@@ -103,7 +106,7 @@ func (v *View) queueFor(job *Job) *queue {
 	if a.byKey == nil {
 		a.byKey, a.byShape = map[queueKey]*queue{}, map[*Shape]int{}
 	}
-	q := &queue{shape: job.Shape, priority: job.Priority}
+	q := &queue{queueKey: key}
 	a.byKey[key] = q
 	a.byShape[q.shape]++
 	if q.shape.queues++; q.shape.queues == 1 {
@@ -126,7 +129,7 @@ func (v *View) dequeue(job *Job) {
 		v.insertQueue(a, q)
 		return
 	}
-	delete(a.byKey, queueKey{q.shape, q.priority})
+	delete(a.byKey, q.queueKey)
 	if a.byShape[q.shape]--; a.byShape[q.shape] == 0 {
 		delete(a.byShape, q.shape)
 	}

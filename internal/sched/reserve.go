@@ -16,6 +16,8 @@ type reservation struct {
 	// foundAt is when the nodes were chosen. They stay the same for a Turn, and their times are worked out afresh in
 	// each pass, the last of which datedIn numbers.
 	foundAt, datedIn int64
+	// trustsUntil is when the room was first expected once the job was overdue, or 0.
+	trustsUntil int64
 }
 
 // place is room for some of the job's shares on one node.
@@ -43,7 +45,7 @@ func (v *View) end(share *Share) (at int64, known bool) {
 		return v.now, true
 	}
 	at, known = v.taskEnd(share)
-	if due, claimant := max(share.deadline, v.now), share.overtook; claimant != nil && claimant.queue != nil && due < at && v.yields(job, claimant, share.Investment(due)) {
+	if due, claimant := max(share.Deadline, v.now), share.overtook; claimant != nil && claimant.queue != nil && due < at && v.yields(job, claimant, share.Investment(due)) {
 		return due, true
 	}
 	return at, known
@@ -159,7 +161,12 @@ func (p *pass) reserve(job *Job, near *Node, other *Job) *reservation {
 	for _, place := range r.places {
 		add(place.node)
 	}
-	if add(near); p.now-r.foundAt >= Turn || int64(len(nodes)) < count && job.Shape.Gang {
+	// Once predictions have let it down it stays where it is, since each move lets the nodes that it leaves fill up.
+	pinned := r.trustsUntil != 0 && p.now > r.trustsUntil && p.now-r.foundAt < p.Settings.MaxWait && len(nodes) == max(len(r.places), 1)
+	if !pinned {
+		add(near)
+	}
+	if !pinned && p.now-r.foundAt >= Turn || int64(len(nodes)) < count && job.Shape.Gang {
 		r.foundAt = p.now
 		for n := range p.nodes.all(job.Shape, true) {
 			if add(n); int64(len(nodes)) >= 2*count+maxLooked {
@@ -236,8 +243,9 @@ func (p *pass) mayBackfill(job *Job, n *Node, now *room) (*reservation, bool) {
 	case limit != 0 && limit <= left && (!kept.guessed || !p.isOverdue(claimant)):
 		return r, true
 	case p.isOverdue(claimant):
-		// It has been let down by predictions for long enough.
-		return r, predicted <= left && p.yields(job, claimant, left)
+		// Predictions may let it down once more, and then only time limits count.
+		r.trustsUntil = cmp.Or(r.trustsUntil, kept.at)
+		return r, predicted <= min(left, r.trustsUntil-p.now) && p.yields(job, claimant, left)
 	case kept.guessed:
 		// Room that is kept behind such a task could be idle for as long as that runs.
 		return r, true
@@ -267,8 +275,30 @@ func (p *pass) spare(job *Job, r *reservation, kept *place, now *room) bool {
 
 // overtake notes the reservation that a share goes in front of, if any.
 func (v *View) overtake(share *Share, ahead *reservation) {
-	share.overtook, share.deadline = nil, 0
+	share.overtook, share.Overtook, share.Deadline = nil, 0, 0
 	if ahead != nil {
-		share.overtook, share.deadline = ahead.job, ahead.on(share.Node).at
+		share.overtook, share.Overtook, share.Deadline = ahead.job, ahead.job.ID, ahead.on(share.Node).at
 	}
+}
+
+// awaitsBudget says whether a job must leave a budget to a rival that is ahead of it and short of just that. It must if
+// its own tasks are all that is in the way, since they then bound the time for which any of the budget is idle, and
+// otherwise only once the rival is overdue.
+func (v *View) awaitsBudget(job, rival *Job) bool {
+	ask, short := rival.ask(), false
+	for _, budget := range rival.Budgets {
+		what, _, _ := budget.Lacks(ask)
+		if what == "" {
+			continue
+		}
+		left := Budget{Limit: budget.Limit}
+		if !v.isOverdue(rival) {
+			left.Held = budget.Held.Minus(job.Shape.Needs.Times(job.shares))
+		}
+		if still, _, _ := left.Lacks(ask); still != "" || !slices.Contains(job.Budgets, budget) || job.Shape.Needs.of(what) == 0 {
+			return false
+		}
+		short = true
+	}
+	return short && rival != job && rival.queue != nil && v.possible(rival.Shape)
 }

@@ -154,3 +154,18 @@ func shortOf(budgets []*Budget, needs *Resources, leaving ...*Share) *Budget {
 	}
 	return nil
 }
+
+// of returns the resource that Lacks has named.
+func (r *Resources) of(what string) int64 {
+	switch what {
+	case CPUs:
+		return r.MilliCPUs
+	case Memory:
+		return r.Memory
+	case GPUs:
+		return r.MilliGPUs
+	case Disk:
+		return r.Disk
+	}
+	return r.Named[what]
+}

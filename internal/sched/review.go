@@ -2,7 +2,7 @@ package sched
 
 import (
 	"cmp"
-	"slices"
+	"maps"
 )
 
 // reviewState says when time alone, or what has changed, calls for another review.
@@ -14,6 +14,10 @@ type reviewState struct {
 	last, at int64
 	// cursor is where the next search for victims begins, in a cluster too large for one.
 	cursor int
+	// A round is the reviews that it takes to look at every queue. While one is unfinished, they take turns to begin
+	// at the head and to go on where it has got to.
+	round               int64
+	unfinished, resumed bool
 }
 
 func (r *reviewState) note(at int64) { r.at = min(cmp.Or(r.at, at), at) }
@@ -58,13 +62,20 @@ const (
 	Defragment
 )
 
-// maxClaims is how many waiting jobs one review looks for victims for.
-const maxClaims = 32
+// One review looks for victims in vain for so many waiting jobs, and so many of one user.
+const (
+	maxClaims       = 32
+	maxClaimsOfUser = 4
+)
 
 // Review does what depends on time and is too costly for each plan: it sorts the queue afresh, and decides on
 // evictions. Their room is promised to those for whom they are made. A plan must go before it, and follow.
 func (v *View) Review() []Eviction {
-	v.review = reviewState{last: v.now, cursor: v.review.cursor}
+	before := v.review
+	v.review = reviewState{last: v.now, cursor: before.cursor, round: before.round, resumed: before.unfinished && !before.resumed}
+	if !before.unfinished {
+		v.review.round++
+	}
 	v.sortAll()
 	v.findOverdue()
 	for _, n := range v.kept {
@@ -76,96 +87,48 @@ func (v *View) Review() []Eviction {
 	}
 	v.openKept()
 	e := &evictor{View: v, budget: reviewBudget}
-	// One share is claimed at a time, by whoever is then first, so that nobody takes what must be taken from them next.
-	spent, tried := map[*queue]bool{}, map[*Account]int{}
-	var owed, asked []*Account
-	for len(spent) < maxClaims && e.budget > 0 {
-		var next *Job
-		for job := range v.inOrder() {
-			if !spent[job.queue] && tried[job.Account] < maxClaimants {
-				next = job
-				break
-			}
-		}
-		if next == nil {
-			break
-		}
-		a, q := next.Account, next.queue
-		promised, could := e.claim(next)
-		if !promised {
-			spent[q], tried[a], asked = true, tried[a]+1, append(asked, a)
-		}
-		if could && !slices.Contains(owed, a) {
-			owed = append(owed, a)
-		}
-	}
-	for _, a := range asked {
-		if !slices.Contains(owed, a) && !e.partial {
-			a.owedSince = 0
-		}
-	}
-	v.review.stale = v.review.stale || e.partial || e.budget <= 0
+	v.review.unfinished = !e.claimAll()
+	v.review.stale = v.review.stale || e.partial || v.review.unfinished
 	v.review.hurried = e.budget <= 0 && len(e.evictions) > 0
 	return e.evictions
 }
 
-// promise sets room aside on a node, as soon as the shares that are leaving it have left.
-func (v *View) promise(share *Share) {
-	n := share.Node
-	if !slices.Contains(v.promised, n) {
-		v.promised = append(v.promised, n)
-	}
-	n.promises = append(n.promises, share)
-	share.Job.promised++
-	share.waitedSince = share.Job.turn
-	v.charge(share, 1)
-}
-
-func (v *View) unpromise(share *Share) {
-	n := share.Node
-	n.promises = slices.DeleteFunc(n.promises, func(other *Share) bool { return other == share })
-	share.Job.promised--
-	v.charge(share, -1)
-	v.open(n)
-}
-
-// keepPromises grants the shares whose room has come free, and gives up those whose room will not.
-func (p *pass) keepPromises() {
-	byJob, order := map[*Job][]*Share{}, []*Job(nil)
-	for _, n := range p.promised {
-		for _, share := range n.promises {
-			if byJob[share.Job] = append(byJob[share.Job], share); len(byJob[share.Job]) == 1 {
-				order = append(order, share.Job)
+// claimAll claims one share at a time, for whoever is then first, so that nobody takes what must be taken from them
+// next. It says whether the round is finished.
+func (e *evictor) claimAll() (finished bool) {
+	spent, tried := map[*queue]bool{}, map[*Account]int{}
+	for {
+		var next []*Job
+		taken := maps.Clone(tried)
+		finished = true
+		for job := range e.inOrder() {
+			done := job.queue.failedIn == e.review.round
+			switch {
+			case spent[job.queue] || done && e.review.resumed:
+			case taken[job.Account] == maxClaimsOfUser || len(spent)+len(next) == maxClaims:
+				finished = finished && done
+			default:
+				next, taken[job.Account] = append(next, job), taken[job.Account]+1
+			}
+			if !finished && len(spent)+len(next) == maxClaims {
+				break
 			}
 		}
-	}
-	for _, job := range order {
-		for shares := range slices.Chunk(byJob[job], int(max(job.members(), 1))) {
-			p.keepPromise(job, shares)
+		changed := false
+		for _, job := range next {
+			if e.budget <= 0 {
+				return false
+			}
+			q, could := job.queue, false
+			if changed, could = e.claim(job); changed {
+				break
+			}
+			if spent[q], tried[job.Account], q.failedIn = true, tried[job.Account]+1, e.review.round; !could && !e.partial {
+				q.owedSince = 0
+			}
+		}
+		if !changed {
+			return finished
 		}
 	}
-	p.promised = slices.DeleteFunc(p.promised, func(n *Node) bool { return len(n.promises) == 0 })
-}
-
-func (p *pass) keepPromise(job *Job, shares []*Share) {
-	clearing := slices.ContainsFunc(shares, func(promised *Share) bool {
-		return promised.Node.Up && slices.ContainsFunc(promised.Node.shares, func(share *Share) bool { return share.leaving })
-	})
-	if clearing && (job.Shape.Gang || job.Shape.lack(shares[0].Node, &shares[0].Node.room, -1) != Accepted || shortOf(job.Budgets, &shares[0].Needs, shares[0]) != nil) {
-		return
-	}
-	for _, share := range shares {
-		p.unpromise(share)
-	}
-	first := len(p.grants)
-	for _, share := range shares {
-		if !job.Shape.fits(share.Node) || shortOf(job.Budgets, &share.Needs) != nil || int64(len(shares)) != job.members() {
-			p.takeBack(first)
-			return
-		}
-		share.Slice = job.Shape.cut(share.Node, &share.Node.room, -1)
-		p.Hold(share)
-		p.grants = append(p.grants, share)
-	}
-	p.served(job, shares)
 }

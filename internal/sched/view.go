@@ -129,6 +129,7 @@ type Share struct {
 	ID int64
 	Work
 	Slice
+	Passage
 	// Job is nil for a share that the node holds and the ledger does not know. That counts as leaving.
 	Job  *Job
 	Node *Node
@@ -137,14 +138,23 @@ type Share struct {
 	place int
 	// leaving shares have been told to end. They take up room, but no longer count for their job.
 	leaving bool
-	// jumped is set if its job was overdue.
-	jumped bool
 	// waitedSince is the turn that its job had, which it gets back if the share is evicted.
 	waitedSince int64
-	// A share that was backfilled ahead of a job must be gone by its deadline.
+	// overtook is the job that Overtook numbers.
 	overtook *Job
-	deadline int64
 }
+
+// Passage is how a share came by its room out of turn. The JSON names are stored.
+type Passage struct {
+	// Jumped is set if its job was overdue.
+	Jumped bool `json:"jumped,omitzero"`
+	// A share that was backfilled ahead of a job must be gone by its deadline.
+	Overtook int64 `json:"overtook,omitzero"`
+	Deadline int64 `json:"deadline,omitzero"`
+}
+
+// Overtake is for a share that was stored with a passage, and says which job that names.
+func (s *Share) Overtake(job *Job) { s.overtook = job }
 
 // Work is what a share is doing.
 type Work struct {
@@ -218,8 +228,8 @@ func (v *View) charge(share *Share, sign int64) {
 
 func (v *View) credit(share *Share, sign int64) {
 	job := share.Job
-	if job.shares += sign; share.jumped {
-		job.Account.jumped += sign
+	if job.shares += sign; share.Jumped {
+		job.jumped, job.Account.jumped = job.jumped+sign, job.Account.jumped+sign
 	}
 	job.Holdings.staying.add(&share.Needs, sign)
 	for a := job.Account; a != nil; a = a.parent {

@@ -28,12 +28,21 @@ func (s *Server) Apply(ctx context.Context, request *api.ApplyRequest) (*api.App
 			if err := by.permit(current, auth.Declare, auth.Change{Change: change, Next: revision.Policy}); err != nil {
 				return nil, err
 			}
+			// Its jobs would be out of the sight of the owners above.
+			if name := change.GetBefore().GetName(); change.GetAfter() == nil && !by.isAdmin(current) {
+				if has, err := s.store.HasJobs(ctx, name); has || err != nil {
+					return nil, cmp.Or(err, invalid(fmt.Errorf("project %s still has jobs; give it an end, or `skep rm` them first", name)))
+				}
+			}
+		}
+		if len(revision.Changes) == 0 {
+			return &api.ApplyResponse{}, nil
 		}
 		var response *api.ApplyResponse
 		if err := s.do(ctx, func(step *step, by *call) error {
 			if step.core.Policy() == current { // or else someone was quicker, and it is checked again
 				response = &api.ApplyResponse{Changes: revision.Changes, Effects: step.effects(revision)}
-				if !request.GetDryRun() && len(revision.Changes) > 0 {
+				if !request.GetDryRun() {
 					step.revise(by, revision)
 				}
 			}
@@ -52,7 +61,7 @@ func (s *step) revise(by *call, revision *policy.Revision) {
 		if change.GetAfter() == nil {
 			action = "delete"
 		}
-		s.audit(by, action, "%s", changed(auth.Change{Change: change}.Key(), change.GetBefore().Body(), change.GetAfter().Body()))
+		s.audit(by, action, "%s", changed(policy.KeyOfChange(change), change.GetBefore().Body(), change.GetAfter().Body()))
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
@@ -62,9 +61,16 @@ func (s *Server) Upload(ctx context.Context, stream *connect.ClientStream[api.Fi
 		return nil, err
 	}
 	var files []store.File
+	seen := map[string]bool{}
 	blob, err := s.blobs.Put(func(w io.Writer) error {
 		var start int64
 		return ship.Receive(stream, func(hash string, contents io.Reader) error {
+			// A second copy would take space that is counted against nobody.
+			if missing, err := s.FindMissing(ctx, &api.Hashes{Hashes: []string{hash}}); err != nil || len(missing.GetHashes()) == 0 || seen[hash] {
+				_, discardErr := io.Copy(io.Discard, contents)
+				return cmp.Or(err, discardErr)
+			}
+			seen[hash] = true
 			size, err := io.Copy(w, io.LimitReader(contents, min(spec.MaxFileBytes, left-start)+1))
 			files, start = append(files, store.File{ID: store.FileIDs(caller(ctx).Name, hash)[0], Extent: store.Extent{Start: start, Size: size}}), start+size
 			if size > spec.MaxFileBytes || len(files) > spec.MaxShippedFiles+1 {
@@ -94,13 +100,7 @@ func (s *Server) Upload(ctx context.Context, stream *connect.ClientStream[api.Fi
 	if err != nil {
 		return nil, err
 	}
-	counted, added := map[store.FileID]bool{}, int64(0)
-	for i, file := range slices.Concat(known, files) {
-		if i >= len(known) && !counted[file.ID] {
-			added += file.Size
-		}
-		counted[file.ID] = true
-	}
+	added := sizeOf(files) - sizeOf(known)
 	return &api.UploadResponse{}, s.do(ctx, func(step *step, by *call) error {
 		if _, err := step.core.RoomToStore(by.Name, added); err != nil {
 			return err
@@ -109,6 +109,13 @@ func (s *Server) Upload(ctx context.Context, stream *connect.ClientStream[api.Fi
 		step.commit.Files = append(step.commit.Files, files...)
 		return nil
 	})
+}
+
+func sizeOf(files []store.File) (size int64) {
+	for _, file := range files {
+		size += file.Size
+	}
+	return size
 }
 
 // doWithFiles is do for a request that refers to a manifest or to files, which the caller must have uploaded.
@@ -126,8 +133,14 @@ func (s *Server) doWithFiles(ctx context.Context, manifest string, hashes []stri
 		}
 		ids = append(ids, listed...)
 	}
-	if _, err := s.findFiles(ctx, ids); err != nil {
+	found, err := s.findFiles(ctx, ids)
+	if err != nil {
 		return err
+	}
+	// Files with the same contents are stored once here, but a node writes out each.
+	if limits := s.policy.Load().Limits(caller(ctx).Name); manifest != "" && limits != nil && limits.Stored != nil && sizeOf(found) > limits.GetStored() {
+		return connect.NewError(connect.CodeResourceExhausted,
+			fmt.Errorf("the shipped files come to %s, and the limit is %s", spec.FormatSize(sizeOf(found)), spec.FormatSize(limits.GetStored())))
 	}
 	if err := s.do(ctx, apply); err != nil {
 		return err
@@ -147,7 +160,7 @@ func (s *Server) findFiles(ctx context.Context, ids []store.FileID) ([]store.Fil
 	return found, err
 }
 
-// listedFiles returns a manifest, which it checks, and the files that it lists.
+// listedFiles returns a manifest, which it checks, and the file of each of its entries.
 func (s *Server) listedFiles(ctx context.Context, id store.FileID) ([]store.FileID, error) {
 	found, err := s.findFiles(ctx, []store.FileID{id})
 	if err != nil {
@@ -165,7 +178,13 @@ func (s *Server) listedFiles(ctx context.Context, id store.FileID) ([]store.File
 		return nil, invalid(err)
 	}
 	owner, _ := id.Split()
-	return append(store.FileIDs(owner, ship.Hashes(manifest)...), id), nil
+	ids := []store.FileID{id}
+	for _, entry := range manifest.GetEntries() {
+		if entry.GetHash() != "" {
+			ids = append(ids, store.FileIDs(owner, entry.GetHash())...)
+		}
+	}
+	return ids, nil
 }
 
 func (s *step) useManifest(job *core.Job, hash string) {
@@ -240,7 +259,8 @@ func (s *Server) Fetch(ctx context.Context, request *api.FetchRequest, stream *c
 	return sender.Flush()
 }
 
-// collectFiles deletes the files that no job uses and no client has claimed, and the blobs that held only those.
+// collectFiles deletes the blobs whose files no job uses and no client has claimed. Until then all of a blob's files
+// stay, and count against their user.
 func (s *Server) collectFiles(ctx context.Context) error {
 	s.files.Lock()
 	defer s.files.Unlock()
@@ -254,30 +274,38 @@ func (s *Server) collectFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	unused := map[string][]store.File{}
 	for after := store.FileID(""); ; {
 		files, err := s.store.UnusedFiles(ctx, after)
-		if err != nil || len(files) == 0 {
+		if err != nil {
 			return err
+		} else if len(files) == 0 {
+			break
+		}
+		for _, file := range files {
+			if _, claimed := s.files.claims.Load(file.ID); !claimed && !listed[file.ID] {
+				unused[file.Blob] = append(unused[file.Blob], file)
+			}
 		}
 		after = files[len(files)-1].ID
-		files = slices.DeleteFunc(files, func(file store.File) bool {
-			_, claimed := s.files.claims.Load(file.ID)
-			return claimed || listed[file.ID]
-		})
-		var blobs []string
+	}
+	for blob, files := range unused {
+		if count, err := s.store.FilesIn(ctx, blob); err != nil {
+			return err
+		} else if count > len(files) {
+			continue
+		}
 		if err := s.loop.do(ctx, func(step *step) error {
 			for _, file := range files {
 				owner, _ := file.ID.Split()
 				step.core.Upload(owner, -file.Size)
-				step.commit.Forgotten, blobs = append(step.commit.Forgotten, file.ID), append(blobs, file.Blob)
+				step.commit.Forgotten = append(step.commit.Forgotten, file.ID)
 			}
 			return nil
 		}); err != nil {
 			return err
 		}
-		slices.Sort(blobs)
-		for _, blob := range slices.Compact(blobs) {
-			s.discard(ctx, blob)
-		}
+		s.discard(ctx, blob)
 	}
+	return nil
 }

@@ -51,7 +51,7 @@ type Run struct {
 type Outcome struct {
 	// Runs are in order of their ends.
 	Runs []Run
-	// Unrun are the jobs that were refused, or were still waiting when nothing more could happen, each with the reason.
+	// Unrun are the jobs that were refused, failed by eviction, or were still waiting when nothing more could happen, each with the reason.
 	Unrun map[*Job]string
 }
 
@@ -72,7 +72,7 @@ func Replay(ctx context.Context, w *Workload) (*Outcome, error) {
 	}
 	for arrivals, lastEvent := w.Jobs, r.now; ctx.Err() == nil; {
 		for ; len(r.endings) > 0 && r.endings[0].at <= r.now; lastEvent = r.now {
-			r.finish(heap.Pop(&r.endings).(ending)) //nolint:errcheck // it holds nothing else
+			r.finish(heap.Pop(&r.endings).(ending))
 		}
 		for ; len(arrivals) > 0 && arrivals[0].SubmittedAt <= r.now; arrivals, lastEvent = arrivals[1:], r.now {
 			r.submit(arrivals[0])
@@ -158,6 +158,9 @@ func (r *replay) work(n *Node, share *Share) {
 	job := r.jobs[share.GetJob()]
 	if share.Interrupted {
 		r.Runs = append(r.Runs, Run{Job: job, Start: share.StartedAt, End: r.now, Evicted: true})
+		if job.Spec.GetNoRerun() {
+			r.Unrun[job] = "It was evicted, and has --no-rerun."
+		}
 	}
 	if n.Comply(share, r.now); n.Start(share, r.now) {
 		n.Announce(share)
@@ -187,7 +190,7 @@ type endings []ending
 
 func (e endings) Len() int      { return len(e) }
 func (e endings) Swap(i, j int) { e[i], e[j] = e[j], e[i] }
-func (e *endings) Push(x any)   { *e = append(*e, x.(ending)) } //nolint:errcheck // as for Pop
+func (e *endings) Push(x any)   { *e = append(*e, x.(ending)) }
 
 func (e endings) Less(i, j int) bool {
 	return cmp.Or(cmp.Compare(e[i].at, e[j].at), cmp.Compare(e[i].share.GetShare(), e[j].share.GetShare())) < 0

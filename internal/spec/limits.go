@@ -39,5 +39,7 @@ const (
 const (
 	DefaultMilliCPUs = 1000
 	DefaultGrace     = 10 * time.Second
+	// MaxGrace keeps --grace from being a way round a time limit or a cancellation.
+	MaxGrace         = 15 * time.Minute
 	DefaultMaxOutput = 4 << 30
 )

@@ -41,8 +41,10 @@ func Validate(job *api.JobSpec) (*Command, error) {
 		return nil, errors.New("the manifest must be named by its hash")
 	case job.Retries > MaxRetries:
 		return nil, fmt.Errorf("--retries may be at most %d", MaxRetries)
-	case max(job.TimeLimitNs, job.GraceNs) > int64(MaxDuration):
-		return nil, errors.New("--time and --grace may be at most ten years")
+	case job.TimeLimitNs > int64(MaxDuration):
+		return nil, errors.New("--time may be at most ten years")
+	case job.GraceNs > int64(MaxGrace):
+		return nil, errors.New("--grace may be at most 15m")
 	case min(job.MaxPerNode, job.Limit, job.StartAt, job.TimeLimitNs, job.GraceNs, int64(job.Retries), job.MaxRunning, job.MaxFailures, job.MaxOutput) < 0:
 		return nil, errors.New("only --priority may be negative")
 	case hasNUL(job.Command...) || hasNUL(job.Shell, job.Setup, job.Cwd):
@@ -123,7 +125,9 @@ func Edit(job *api.JobSpec, edit *api.Edit) (*api.JobSpec, error) {
 	edited := proto.CloneOf(job)
 	editable := []string{ManifestField}
 	for _, o := range options {
-		editable = append(editable, o.field)
+		if o.field != "" {
+			editable = append(editable, o.field)
+		}
 	}
 	if err := CopyFields(edited, edit.GetSpec(), edit.GetFields(), editable...); err != nil {
 		return nil, err

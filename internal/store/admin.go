@@ -36,7 +36,7 @@ func (c *conn) putAdmin(a *Admin) {
 		c.exec(`INSERT INTO users VALUES (?, 0, ?) ON CONFLICT (name) DO UPDATE SET declared = excluded.declared`, user.GetName(), c.wire(user))
 	}
 	for _, change := range a.Declared {
-		key := auth.Change{Change: change}.Key()
+		key := policy.KeyOfChange(change)
 		c.exec(`DELETE FROM declarations WHERE kind = ? AND name = ?`, key.Kind, key.Name)
 		// What is built in is not stored, so that it follows the release.
 		if after := change.GetAfter(); after != nil && !policy.BuiltIn(after) {

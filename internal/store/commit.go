@@ -126,10 +126,10 @@ func (c *conn) putShare(share *core.Share) {
 		c.exec(`DELETE FROM shares WHERE job = ? AND id = ?`, share.JobID, share.ID)
 		return
 	}
-	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (job, id) DO UPDATE SET calls = excluded.calls, init_time = excluded.init_time, stopping = excluded.stopping,
+	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (job, id) DO UPDATE SET passage = excluded.passage, calls = excluded.calls, init_time = excluded.init_time, stopping = excluded.stopping,
 		evicted = excluded.evicted, batches = excluded.batches`,
-		share.JobID, share.ID, share.Node, c.json(&share.Slice), share.Revision, int64(share.Calls), share.InitTime, share.Stopping, share.Evicted, c.json(share.Batches))
+		share.JobID, share.ID, share.Node, c.json(&share.Slice), c.json(&share.Passage), share.Revision, int64(share.Calls), share.InitTime, share.Stopping, share.Evicted, c.json(share.Batches))
 }
 
 func (c *conn) putWaiting(change core.WaitingChange) {

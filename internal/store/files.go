@@ -100,3 +100,9 @@ func (s *Store) UnusedFiles(ctx context.Context, after FileID) (files []File, er
 	})
 	return files, err
 }
+
+// FilesIn counts the files in a blob.
+func (s *Store) FilesIn(ctx context.Context, blob string) (count int, err error) {
+	err = s.snapshot(ctx, func(c *conn) { c.query(`SELECT count(*) FROM files WHERE blob = ?`, blob).first(&count) })
+	return count, err
+}

@@ -12,23 +12,23 @@ import (
 
 const jobColumns = `id, owner, request_key, environment, submitted_at, ended_at, removed,
 	total, item_bytes, sealed, results, next, waiting, running, succeeded, failed, halt, reason,
-	started_at, run_time, cpu_time, peak_memory, retry_key, revision, stored, evictions, lost_time, evicted_for, gang_attempt, spec`
+	started_at, run_time, cpu_time, peak_memory, retry_key, revision, stored, evictions, lost_time, evicted_for, gang_attempt, joined_at, spec`
 
 func (c *conn) putJob(j *core.Job) {
 	changing := []any{
 		j.Total, j.ItemBytes, j.Sealed, j.Results, j.Next, j.Waiting, j.Running, j.Succeeded, j.Failed, int64(j.Halt), j.Reason,
-		j.StartedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey, j.Revision, j.Stored, j.Evictions, j.LostTime, j.EvictedFor, int64(j.GangAttempt),
+		j.StartedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey, j.Revision, j.Stored, j.Evictions, j.LostTime, j.EvictedFor, int64(j.GangAttempt), j.JoinedAt,
 	}
 	shared := len(j.Spec.GetReaders())+len(j.Spec.GetControllers()) > 0
 	if j.StoredRevision < 0 {
 		fixed := []any{j.ID, j.User, j.Key, j.Environment, j.SubmittedAt, j.EndedAt, j.Removed}
 		c.exec(`INSERT INTO jobs (`+jobColumns+`, project, shared)
-			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 			slices.Concat(fixed, changing, []any{c.wire(j.Spec), j.Spec.GetProject(), shared})...)
 	} else {
 		c.exec(`UPDATE jobs SET total = ?, item_bytes = ?, sealed = ?, results = ?, next = ?, waiting = ?, running = ?, succeeded = ?, failed = ?,
 			halt = ?, reason = ?, started_at = ?, run_time = ?, cpu_time = ?, peak_memory = ?, retry_key = ?, revision = ?,
-			stored = ?, evictions = ?, lost_time = ?, evicted_for = ?, gang_attempt = ? WHERE id = ?`, append(changing, j.ID)...)
+			stored = ?, evictions = ?, lost_time = ?, evicted_for = ?, gang_attempt = ?, joined_at = ? WHERE id = ?`, append(changing, j.ID)...)
 		// Setting an indexed column rewrites its index, even to the same value.
 		c.exec(`UPDATE jobs SET ended_at = ?1, removed = ?2 WHERE id = ?3 AND (ended_at <> ?1 OR removed <> ?2)`, j.EndedAt, j.Removed, j.ID)
 		if j.StoredRevision != j.Revision {
@@ -47,7 +47,7 @@ func (c *conn) jobs(where string, args ...any) iter.Seq[*core.Job] {
 			&j.ID, &j.User, &j.Key, &j.Environment, &j.SubmittedAt, &j.EndedAt, &j.Removed,
 			&j.Total, &j.ItemBytes, &j.Sealed, &j.Results, &j.Next, &j.Waiting, &j.Running, &j.Succeeded, &j.Failed, (*int32)(&j.Halt), &j.Reason,
 			&j.StartedAt, &j.RunTime, &j.CPUTime, &j.PeakMemory, &j.RetryKey, &j.Revision,
-			&j.Stored, &j.Evictions, &j.LostTime, &j.EvictedFor, &j.GangAttempt, &spec) {
+			&j.Stored, &j.Evictions, &j.LostTime, &j.EvictedFor, &j.GangAttempt, &j.JoinedAt, &spec) {
 			j.Spec, j.StoredRevision = unwire[api.JobSpec](c, spec), j.Revision
 			if !yield(new(j)) {
 				return
@@ -81,6 +81,14 @@ func (s *Store) WriterJob(id int64) (*core.Job, error) {
 func (s *Store) JobByKey(user, key string) (id int64, err error) {
 	s.writer.query(`SELECT id FROM jobs WHERE request_key = ? AND request_key <> '' AND owner = ?`, key, user).first(&id)
 	return id, s.writer.takeError()
+}
+
+// HasJobs says whether any job that has not been removed is in a project.
+func (s *Store) HasJobs(ctx context.Context, project string) (has bool, err error) {
+	err = s.snapshot(ctx, func(c *conn) {
+		has = c.query(`SELECT 1 FROM jobs WHERE project = ? AND NOT removed LIMIT 1`, project).first(new(int))
+	})
+	return has, err
 }
 
 // pageRows bounds what one snapshot reads, so that none holds a reader, or the log, for long.

@@ -85,11 +85,12 @@ func (c *conn) nodes() (nodes []*core.Node) {
 
 func (c *conn) shares(where string, args ...any) (shares []*core.Share) {
 	var s core.Share
-	var slice, batches []byte
-	for range c.query(`SELECT job, id, node, slice, revision, calls, init_time, stopping, evicted, batches FROM shares `+where, args...).each(
-		&s.JobID, &s.ID, &s.Node, &slice, &s.Revision, &s.Calls, &s.InitTime, &s.Stopping, &s.Evicted, &batches) {
+	var slice, passage, batches []byte
+	for range c.query(`SELECT job, id, node, slice, passage, revision, calls, init_time, stopping, evicted, batches FROM shares `+where, args...).each(
+		&s.JobID, &s.ID, &s.Node, &slice, &passage, &s.Revision, &s.Calls, &s.InitTime, &s.Stopping, &s.Evicted, &batches) {
 		share := new(s)
 		c.ok(json.Unmarshal(slice, &share.Slice))
+		c.ok(json.Unmarshal(passage, &share.Passage))
 		c.ok(json.Unmarshal(batches, &share.Batches))
 		shares = append(shares, share)
 	}

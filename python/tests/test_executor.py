@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import os
+import subprocess
 import threading
 import time
 from concurrent import futures
@@ -166,3 +167,14 @@ def test_needs_no_shared_folder(tmp_path, monkeypatch):
         assert here.submit(os.getcwd).result() == os.getcwd()
         (tmp_path / "gone").rmdir()
         assert elsewhere.submit(lambda: os.path.samefile(".", os.environ["SKEP_SHIPPED"])).result()
+
+
+def test_unknown_project_is_refused_before_any_upload(tmp_path):
+    def stored():
+        return subprocess.run(["skep", "user", "list"], capture_output=True, check=True).stdout.split()[-6:]
+
+    (tmp_path / "data").write_bytes(os.urandom(8 << 20))
+    before = stored()
+    with pytest.raises(skep.Error, match="typo"):
+        skep.Executor(project="typo", ship=[tmp_path / "data"])
+    assert stored() == before

@@ -104,6 +104,7 @@ CREATE TABLE jobs (
     lost_time    BIGINT  NOT NULL,
     evicted_for  TEXT    NOT NULL,
     gang_attempt INTEGER NOT NULL,
+    joined_at    BIGINT  NOT NULL,
 
     -- These two repeat the spec, so that a listing can pass over other people's jobs in the index.
     project      TEXT    NOT NULL,
@@ -144,6 +145,8 @@ CREATE TABLE shares (
     node       TEXT    NOT NULL,
     -- sched.Slice, in JSON
     slice      TEXT    NOT NULL,
+    -- sched.Passage, in JSON
+    passage    TEXT    NOT NULL,
     revision   BIGINT  NOT NULL,
     calls      INTEGER NOT NULL,
     init_time  BIGINT  NOT NULL,
