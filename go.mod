@@ -27,6 +27,7 @@ require (
 )
 
 require (
+	github.com/bmatcuk/doublestar/v4 v4.10.9 // indirect
 	github.com/ebitengine/purego v0.11.2 // indirect
 	github.com/go-git/gcfg v1.5.1-0.20230307220236-3a3c6141e376 // indirect
 	github.com/go-git/go-billy/v5 v5.9.2 // indirect

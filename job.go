@@ -32,7 +32,7 @@ func Submit(ctx context.Context, command []string, options ...Option) (*Job, err
 	if err != nil {
 		return nil, err
 	}
-	parcel, err := ship.Gather(request.GetSpec())
+	parcels, err := ship.Gather(request.GetSpec())
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func Submit(ctx context.Context, command []string, options ...Option) (*Job, err
 		return nil, err
 	}
 	defer c.Close()
-	id, err := ship.Submit(ctx, c, request, parcel, nil)
+	id, err := ship.Submit(ctx, c, request, parcels, nil)
 	if err != nil {
 		return nil, plain(err)
 	}

@@ -30,11 +30,14 @@ const MaxTail = 4 << 10
 // MaxError bounds the error in a result, in bytes.
 const MaxError = 2 << 10
 
-// maxResult allows for two tails and an error.
-const maxResult = 2*MaxTail + MaxError + 512
+// maxResult allows for two tails and two errors.
+const maxResult = 2*MaxTail + 2*MaxError + 512
 
 // EnvironmentSlots is how many environments an agent's stream remembers.
 const EnvironmentSlots = 16
+
+// MaxFolders is how many private folders a node keeps after their shares.
+const MaxFolders = 1000
 
 // MaxCalls bounds how many calls a worker takes at a time, and how many it is sent ahead.
 const MaxCalls = 4096
@@ -47,6 +50,9 @@ func (s NodeState) Word() string { return word(s.String(), "NODE_STATE_") }
 
 // Word is the outcome as users read it, such as "timed_out".
 func (o Outcome) Word() string { return word(o.String(), "OUTCOME_") }
+
+// Word is the closure as users read it, such as "draining".
+func (k ClosureKind) Word() string { return word(k.String(), "CLOSURE_KIND_") }
 
 // Word is "stdout" or "stderr".
 func (s Stream) Word() string { return word(s.String(), "STREAM_") }
@@ -86,7 +92,7 @@ func (e *Event) Oversized() bool {
 
 // Bulk returns the chunk of bulk bytes that an event carries, if any.
 func (e *Event) Bulk() *Chunk {
-	return cmp.Or(e.GetChunk(), e.GetPrinted(), e.GetAnswers().GetValues())
+	return cmp.Or(e.GetChunk(), e.GetPrinted(), e.GetAnswers().GetValues(), e.GetArchive().GetChunk())
 }
 
 func (d *Declaration) kind() protoreflect.FieldDescriptor {
@@ -108,3 +114,6 @@ func (d *Declaration) Body() protoreflect.Message {
 	}
 	return d.ProtoReflect().Get(d.kind()).Message()
 }
+
+// Keeps says whether tasks of the job bring files back.
+func (s *JobSpec) Keeps() bool { return s.GetCheckpoint() || len(s.GetCollect()) > 0 }

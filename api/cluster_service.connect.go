@@ -40,9 +40,18 @@ const (
 	ClusterServiceListNodesProcedure = "/skep.v1.ClusterService/ListNodes"
 	// ClusterServiceSetNodeProcedure is the fully-qualified name of the ClusterService's SetNode RPC.
 	ClusterServiceSetNodeProcedure = "/skep.v1.ClusterService/SetNode"
-	// ClusterServiceRemoveNodeProcedure is the fully-qualified name of the ClusterService's RemoveNode
+	// ClusterServiceCloseNodesProcedure is the fully-qualified name of the ClusterService's CloseNodes
 	// RPC.
-	ClusterServiceRemoveNodeProcedure = "/skep.v1.ClusterService/RemoveNode"
+	ClusterServiceCloseNodesProcedure = "/skep.v1.ClusterService/CloseNodes"
+	// ClusterServiceRemoveNodesProcedure is the fully-qualified name of the ClusterService's
+	// RemoveNodes RPC.
+	ClusterServiceRemoveNodesProcedure = "/skep.v1.ClusterService/RemoveNodes"
+	// ClusterServiceSetBrakesProcedure is the fully-qualified name of the ClusterService's SetBrakes
+	// RPC.
+	ClusterServiceSetBrakesProcedure = "/skep.v1.ClusterService/SetBrakes"
+	// ClusterServiceGetStatusProcedure is the fully-qualified name of the ClusterService's GetStatus
+	// RPC.
+	ClusterServiceGetStatusProcedure = "/skep.v1.ClusterService/GetStatus"
 	// ClusterServiceInviteProcedure is the fully-qualified name of the ClusterService's Invite RPC.
 	ClusterServiceInviteProcedure = "/skep.v1.ClusterService/Invite"
 	// ClusterServiceListEntitlementsProcedure is the fully-qualified name of the ClusterService's
@@ -55,8 +64,12 @@ type ClusterServiceClient interface {
 	GetCluster(context.Context, *GetClusterRequest) (*Cluster, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	SetNode(context.Context, *SetNodeRequest) (*SetNodeResponse, error)
-	// RemoveNode forgets a node, and revokes its identity.
-	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
+	// CloseNodes cordons or drains nodes or, without a closure, lets them take work again.
+	CloseNodes(context.Context, *CloseNodesRequest) (*NodeNames, error)
+	// RemoveNodes forgets nodes, and revokes their identities.
+	RemoveNodes(context.Context, *RemoveNodesRequest) (*NodeNames, error)
+	SetBrakes(context.Context, *SetBrakesRequest) (*Brakes, error)
+	GetStatus(context.Context, *GetClusterRequest) (*ClusterStatus, error)
 	// Invite makes a token with which nodes can join.
 	Invite(context.Context, *InviteRequest) (*TokenResponse, error)
 	// ListEntitlements says how the cluster is divided.
@@ -92,10 +105,28 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(clusterServiceMethods.ByName("SetNode")),
 			connect.WithClientOptions(opts...),
 		),
-		removeNode: connect.NewClient[RemoveNodeRequest, RemoveNodeResponse](
+		closeNodes: connect.NewClient[CloseNodesRequest, NodeNames](
 			httpClient,
-			baseURL+ClusterServiceRemoveNodeProcedure,
-			connect.WithSchema(clusterServiceMethods.ByName("RemoveNode")),
+			baseURL+ClusterServiceCloseNodesProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("CloseNodes")),
+			connect.WithClientOptions(opts...),
+		),
+		removeNodes: connect.NewClient[RemoveNodesRequest, NodeNames](
+			httpClient,
+			baseURL+ClusterServiceRemoveNodesProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("RemoveNodes")),
+			connect.WithClientOptions(opts...),
+		),
+		setBrakes: connect.NewClient[SetBrakesRequest, Brakes](
+			httpClient,
+			baseURL+ClusterServiceSetBrakesProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("SetBrakes")),
+			connect.WithClientOptions(opts...),
+		),
+		getStatus: connect.NewClient[GetClusterRequest, ClusterStatus](
+			httpClient,
+			baseURL+ClusterServiceGetStatusProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("GetStatus")),
 			connect.WithClientOptions(opts...),
 		),
 		invite: connect.NewClient[InviteRequest, TokenResponse](
@@ -118,7 +149,10 @@ type clusterServiceClient struct {
 	getCluster       *connect.Client[GetClusterRequest, Cluster]
 	listNodes        *connect.Client[ListNodesRequest, ListNodesResponse]
 	setNode          *connect.Client[SetNodeRequest, SetNodeResponse]
-	removeNode       *connect.Client[RemoveNodeRequest, RemoveNodeResponse]
+	closeNodes       *connect.Client[CloseNodesRequest, NodeNames]
+	removeNodes      *connect.Client[RemoveNodesRequest, NodeNames]
+	setBrakes        *connect.Client[SetBrakesRequest, Brakes]
+	getStatus        *connect.Client[GetClusterRequest, ClusterStatus]
 	invite           *connect.Client[InviteRequest, TokenResponse]
 	listEntitlements *connect.Client[ListEntitlementsRequest, ListEntitlementsResponse]
 }
@@ -150,9 +184,36 @@ func (c *clusterServiceClient) SetNode(ctx context.Context, req *SetNodeRequest)
 	return nil, err
 }
 
-// RemoveNode calls skep.v1.ClusterService.RemoveNode.
-func (c *clusterServiceClient) RemoveNode(ctx context.Context, req *RemoveNodeRequest) (*RemoveNodeResponse, error) {
-	response, err := c.removeNode.CallUnary(ctx, connect.NewRequest(req))
+// CloseNodes calls skep.v1.ClusterService.CloseNodes.
+func (c *clusterServiceClient) CloseNodes(ctx context.Context, req *CloseNodesRequest) (*NodeNames, error) {
+	response, err := c.closeNodes.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemoveNodes calls skep.v1.ClusterService.RemoveNodes.
+func (c *clusterServiceClient) RemoveNodes(ctx context.Context, req *RemoveNodesRequest) (*NodeNames, error) {
+	response, err := c.removeNodes.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SetBrakes calls skep.v1.ClusterService.SetBrakes.
+func (c *clusterServiceClient) SetBrakes(ctx context.Context, req *SetBrakesRequest) (*Brakes, error) {
+	response, err := c.setBrakes.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetStatus calls skep.v1.ClusterService.GetStatus.
+func (c *clusterServiceClient) GetStatus(ctx context.Context, req *GetClusterRequest) (*ClusterStatus, error) {
+	response, err := c.getStatus.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -182,8 +243,12 @@ type ClusterServiceHandler interface {
 	GetCluster(context.Context, *GetClusterRequest) (*Cluster, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	SetNode(context.Context, *SetNodeRequest) (*SetNodeResponse, error)
-	// RemoveNode forgets a node, and revokes its identity.
-	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
+	// CloseNodes cordons or drains nodes or, without a closure, lets them take work again.
+	CloseNodes(context.Context, *CloseNodesRequest) (*NodeNames, error)
+	// RemoveNodes forgets nodes, and revokes their identities.
+	RemoveNodes(context.Context, *RemoveNodesRequest) (*NodeNames, error)
+	SetBrakes(context.Context, *SetBrakesRequest) (*Brakes, error)
+	GetStatus(context.Context, *GetClusterRequest) (*ClusterStatus, error)
 	// Invite makes a token with which nodes can join.
 	Invite(context.Context, *InviteRequest) (*TokenResponse, error)
 	// ListEntitlements says how the cluster is divided.
@@ -215,10 +280,28 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 		connect.WithSchema(clusterServiceMethods.ByName("SetNode")),
 		connect.WithHandlerOptions(opts...),
 	)
-	clusterServiceRemoveNodeHandler := connect.NewUnaryHandlerSimple(
-		ClusterServiceRemoveNodeProcedure,
-		svc.RemoveNode,
-		connect.WithSchema(clusterServiceMethods.ByName("RemoveNode")),
+	clusterServiceCloseNodesHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceCloseNodesProcedure,
+		svc.CloseNodes,
+		connect.WithSchema(clusterServiceMethods.ByName("CloseNodes")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceRemoveNodesHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceRemoveNodesProcedure,
+		svc.RemoveNodes,
+		connect.WithSchema(clusterServiceMethods.ByName("RemoveNodes")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceSetBrakesHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceSetBrakesProcedure,
+		svc.SetBrakes,
+		connect.WithSchema(clusterServiceMethods.ByName("SetBrakes")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceGetStatusHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceGetStatusProcedure,
+		svc.GetStatus,
+		connect.WithSchema(clusterServiceMethods.ByName("GetStatus")),
 		connect.WithHandlerOptions(opts...),
 	)
 	clusterServiceInviteHandler := connect.NewUnaryHandlerSimple(
@@ -241,8 +324,14 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 			clusterServiceListNodesHandler.ServeHTTP(w, r)
 		case ClusterServiceSetNodeProcedure:
 			clusterServiceSetNodeHandler.ServeHTTP(w, r)
-		case ClusterServiceRemoveNodeProcedure:
-			clusterServiceRemoveNodeHandler.ServeHTTP(w, r)
+		case ClusterServiceCloseNodesProcedure:
+			clusterServiceCloseNodesHandler.ServeHTTP(w, r)
+		case ClusterServiceRemoveNodesProcedure:
+			clusterServiceRemoveNodesHandler.ServeHTTP(w, r)
+		case ClusterServiceSetBrakesProcedure:
+			clusterServiceSetBrakesHandler.ServeHTTP(w, r)
+		case ClusterServiceGetStatusProcedure:
+			clusterServiceGetStatusHandler.ServeHTTP(w, r)
 		case ClusterServiceInviteProcedure:
 			clusterServiceInviteHandler.ServeHTTP(w, r)
 		case ClusterServiceListEntitlementsProcedure:
@@ -268,8 +357,20 @@ func (UnimplementedClusterServiceHandler) SetNode(context.Context, *SetNodeReque
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.SetNode is not implemented"))
 }
 
-func (UnimplementedClusterServiceHandler) RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.RemoveNode is not implemented"))
+func (UnimplementedClusterServiceHandler) CloseNodes(context.Context, *CloseNodesRequest) (*NodeNames, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.CloseNodes is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) RemoveNodes(context.Context, *RemoveNodesRequest) (*NodeNames, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.RemoveNodes is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) SetBrakes(context.Context, *SetBrakesRequest) (*Brakes, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.SetBrakes is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) GetStatus(context.Context, *GetClusterRequest) (*ClusterStatus, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.ClusterService.GetStatus is not implemented"))
 }
 
 func (UnimplementedClusterServiceHandler) Invite(context.Context, *InviteRequest) (*TokenResponse, error) {

@@ -79,6 +79,67 @@ func (NodeState) EnumDescriptor() ([]byte, []int) {
 	return file_cluster_service_proto_rawDescGZIP(), []int{0}
 }
 
+// The numbers are stored.
+type ClosureKind int32
+
+const (
+	ClosureKind_CLOSURE_KIND_UNSPECIFIED ClosureKind = 0
+	ClosureKind_CLOSURE_KIND_CORDONED    ClosureKind = 1
+	ClosureKind_CLOSURE_KIND_DRAINING    ClosureKind = 2
+	// An admin gives only the two above.
+	ClosureKind_CLOSURE_KIND_QUARANTINED ClosureKind = 3
+	ClosureKind_CLOSURE_KIND_DOWNTIME    ClosureKind = 4
+	// Its machine's owner has taken it back.
+	ClosureKind_CLOSURE_KIND_AWAY ClosureKind = 5
+)
+
+// Enum value maps for ClosureKind.
+var (
+	ClosureKind_name = map[int32]string{
+		0: "CLOSURE_KIND_UNSPECIFIED",
+		1: "CLOSURE_KIND_CORDONED",
+		2: "CLOSURE_KIND_DRAINING",
+		3: "CLOSURE_KIND_QUARANTINED",
+		4: "CLOSURE_KIND_DOWNTIME",
+		5: "CLOSURE_KIND_AWAY",
+	}
+	ClosureKind_value = map[string]int32{
+		"CLOSURE_KIND_UNSPECIFIED": 0,
+		"CLOSURE_KIND_CORDONED":    1,
+		"CLOSURE_KIND_DRAINING":    2,
+		"CLOSURE_KIND_QUARANTINED": 3,
+		"CLOSURE_KIND_DOWNTIME":    4,
+		"CLOSURE_KIND_AWAY":        5,
+	}
+)
+
+func (x ClosureKind) Enum() *ClosureKind {
+	p := new(ClosureKind)
+	*p = x
+	return p
+}
+
+func (x ClosureKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ClosureKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_cluster_service_proto_enumTypes[1].Descriptor()
+}
+
+func (ClosureKind) Type() protoreflect.EnumType {
+	return &file_cluster_service_proto_enumTypes[1]
+}
+
+func (x ClosureKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ClosureKind.Descriptor instead.
+func (ClosureKind) EnumDescriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{1}
+}
+
 type GetClusterRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -558,7 +619,12 @@ type Node struct {
 	OnlyFor       string `protobuf:"bytes,11,opt,name=only_for,json=onlyFor" json:"only_for,omitempty"`
 	ShortOfMemory bool   `protobuf:"varint,12,opt,name=short_of_memory,json=shortOfMemory" json:"short_of_memory,omitempty"`
 	// One for each of the machine's.
-	Gpus          []*GPUStatus `protobuf:"bytes,13,rep,name=gpus" json:"gpus,omitempty"`
+	Gpus []*GPUStatus `protobuf:"bytes,13,rep,name=gpus" json:"gpus,omitempty"`
+	// Why it takes no work, if it does not.
+	Closure *Closure `protobuf:"bytes,14,opt,name=closure" json:"closure,omitempty"`
+	// When its next downtime begins.
+	DowntimeAt    int64 `protobuf:"varint,15,opt,name=downtime_at,json=downtimeAt" json:"downtime_at,omitempty"`
+	HeartbeatNs   int64 `protobuf:"varint,16,opt,name=heartbeat_ns,json=heartbeatNs" json:"heartbeat_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -682,6 +748,27 @@ func (x *Node) GetGpus() []*GPUStatus {
 		return x.Gpus
 	}
 	return nil
+}
+
+func (x *Node) GetClosure() *Closure {
+	if x != nil {
+		return x.Closure
+	}
+	return nil
+}
+
+func (x *Node) GetDowntimeAt() int64 {
+	if x != nil {
+		return x.DowntimeAt
+	}
+	return 0
+}
+
+func (x *Node) GetHeartbeatNs() int64 {
+	if x != nil {
+		return x.HeartbeatNs
+	}
+	return 0
 }
 
 type GPUStatus struct {
@@ -929,29 +1016,31 @@ func (x *ListNodesResponse) GetNodes() []*Node {
 	return nil
 }
 
-type RemoveNodeRequest struct {
+// NodeChoice is the nodes that meet all that it says, which must be something.
+type NodeChoice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	// Even while it is up. Its tasks then run elsewhere.
-	Force         bool `protobuf:"varint,2,opt,name=force" json:"force,omitempty"`
+	Names []string               `protobuf:"bytes,1,rep,name=names" json:"names,omitempty"`
+	// With the pools within it.
+	Pool          string            `protobuf:"bytes,2,opt,name=pool" json:"pool,omitempty"`
+	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *RemoveNodeRequest) Reset() {
-	*x = RemoveNodeRequest{}
+func (x *NodeChoice) Reset() {
+	*x = NodeChoice{}
 	mi := &file_cluster_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *RemoveNodeRequest) String() string {
+func (x *NodeChoice) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*RemoveNodeRequest) ProtoMessage() {}
+func (*NodeChoice) ProtoMessage() {}
 
-func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
+func (x *NodeChoice) ProtoReflect() protoreflect.Message {
 	mi := &file_cluster_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -963,46 +1052,152 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
-func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use NodeChoice.ProtoReflect.Descriptor instead.
+func (*NodeChoice) Descriptor() ([]byte, []int) {
 	return file_cluster_service_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *RemoveNodeRequest) GetName() string {
+func (x *NodeChoice) GetNames() []string {
 	if x != nil {
-		return x.Name
+		return x.Names
+	}
+	return nil
+}
+
+func (x *NodeChoice) GetPool() string {
+	if x != nil {
+		return x.Pool
 	}
 	return ""
 }
 
-func (x *RemoveNodeRequest) GetForce() bool {
+func (x *NodeChoice) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+type NodeNames struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Names         []string               `protobuf:"bytes,1,rep,name=names" json:"names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeNames) Reset() {
+	*x = NodeNames{}
+	mi := &file_cluster_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeNames) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeNames) ProtoMessage() {}
+
+func (x *NodeNames) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeNames.ProtoReflect.Descriptor instead.
+func (*NodeNames) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *NodeNames) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+type RemoveNodesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Nodes *NodeChoice            `protobuf:"bytes,1,opt,name=nodes" json:"nodes,omitempty"`
+	// Even while they are up. Their tasks then run elsewhere.
+	Force         bool `protobuf:"varint,2,opt,name=force" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveNodesRequest) Reset() {
+	*x = RemoveNodesRequest{}
+	mi := &file_cluster_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveNodesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveNodesRequest) ProtoMessage() {}
+
+func (x *RemoveNodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveNodesRequest.ProtoReflect.Descriptor instead.
+func (*RemoveNodesRequest) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RemoveNodesRequest) GetNodes() *NodeChoice {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *RemoveNodesRequest) GetForce() bool {
 	if x != nil {
 		return x.Force
 	}
 	return false
 }
 
-type RemoveNodeResponse struct {
+type CloseNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Nodes         *NodeChoice            `protobuf:"bytes,1,opt,name=nodes" json:"nodes,omitempty"`
+	Closure       *Closure               `protobuf:"bytes,2,opt,name=closure" json:"closure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *RemoveNodeResponse) Reset() {
-	*x = RemoveNodeResponse{}
-	mi := &file_cluster_service_proto_msgTypes[13]
+func (x *CloseNodesRequest) Reset() {
+	*x = CloseNodesRequest{}
+	mi := &file_cluster_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *RemoveNodeResponse) String() string {
+func (x *CloseNodesRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*RemoveNodeResponse) ProtoMessage() {}
+func (*CloseNodesRequest) ProtoMessage() {}
 
-func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[13]
+func (x *CloseNodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1013,9 +1208,383 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
-func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{13}
+// Deprecated: Use CloseNodesRequest.ProtoReflect.Descriptor instead.
+func (*CloseNodesRequest) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *CloseNodesRequest) GetNodes() *NodeChoice {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *CloseNodesRequest) GetClosure() *Closure {
+	if x != nil {
+		return x.Closure
+	}
+	return nil
+}
+
+// Closure keeps new work off a node.
+type Closure struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Kind   ClosureKind            `protobuf:"varint,1,opt,name=kind,enum=skep.v1.ClosureKind" json:"kind,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason" json:"reason,omitempty"`
+	// When a drain evicts whatever is left.
+	DeadlineAt int64 `protobuf:"varint,3,opt,name=deadline_at,json=deadlineAt" json:"deadline_at,omitempty"`
+	UntilAt    int64 `protobuf:"varint,4,opt,name=until_at,json=untilAt" json:"until_at,omitempty"`
+	// How many quarantines in a row this makes.
+	Streak        int32 `protobuf:"varint,5,opt,name=streak" json:"streak,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Closure) Reset() {
+	*x = Closure{}
+	mi := &file_cluster_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Closure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Closure) ProtoMessage() {}
+
+func (x *Closure) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Closure.ProtoReflect.Descriptor instead.
+func (*Closure) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Closure) GetKind() ClosureKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ClosureKind_CLOSURE_KIND_UNSPECIFIED
+}
+
+func (x *Closure) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Closure) GetDeadlineAt() int64 {
+	if x != nil {
+		return x.DeadlineAt
+	}
+	return 0
+}
+
+func (x *Closure) GetUntilAt() int64 {
+	if x != nil {
+		return x.UntilAt
+	}
+	return 0
+}
+
+func (x *Closure) GetStreak() int32 {
+	if x != nil {
+		return x.Streak
+	}
+	return 0
+}
+
+// Brakes slow or stop the whole cluster.
+type Brakes struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Freeze *Freeze                `protobuf:"bytes,1,opt,name=freeze" json:"freeze,omitempty"`
+	// How many more tasks may start.
+	Credits       *int64 `protobuf:"varint,2,opt,name=credits" json:"credits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Brakes) Reset() {
+	*x = Brakes{}
+	mi := &file_cluster_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Brakes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Brakes) ProtoMessage() {}
+
+func (x *Brakes) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Brakes.ProtoReflect.Descriptor instead.
+func (*Brakes) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Brakes) GetFreeze() *Freeze {
+	if x != nil {
+		return x.Freeze
+	}
+	return nil
+}
+
+func (x *Brakes) GetCredits() int64 {
+	if x != nil && x.Credits != nil {
+		return *x.Credits
+	}
+	return 0
+}
+
+type Freeze struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// No task starts in a class of a lower priority or, if this is absent, in any.
+	Below         *int64 `protobuf:"varint,1,opt,name=below" json:"below,omitempty"`
+	Evict         bool   `protobuf:"varint,2,opt,name=evict" json:"evict,omitempty"`
+	UntilAt       int64  `protobuf:"varint,3,opt,name=until_at,json=untilAt" json:"until_at,omitempty"`
+	Reason        string `protobuf:"bytes,4,opt,name=reason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Freeze) Reset() {
+	*x = Freeze{}
+	mi := &file_cluster_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Freeze) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Freeze) ProtoMessage() {}
+
+func (x *Freeze) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Freeze.ProtoReflect.Descriptor instead.
+func (*Freeze) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Freeze) GetBelow() int64 {
+	if x != nil && x.Below != nil {
+		return *x.Below
+	}
+	return 0
+}
+
+func (x *Freeze) GetEvict() bool {
+	if x != nil {
+		return x.Evict
+	}
+	return false
+}
+
+func (x *Freeze) GetUntilAt() int64 {
+	if x != nil {
+		return x.UntilAt
+	}
+	return 0
+}
+
+func (x *Freeze) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type SetBrakesRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Brakes *Brakes                `protobuf:"bytes,1,opt,name=brakes" json:"brakes,omitempty"`
+	// The fields of brakes to take. Lifting the freeze also ends a guard.
+	Fields        []string `protobuf:"bytes,2,rep,name=fields" json:"fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetBrakesRequest) Reset() {
+	*x = SetBrakesRequest{}
+	mi := &file_cluster_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetBrakesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetBrakesRequest) ProtoMessage() {}
+
+func (x *SetBrakesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetBrakesRequest.ProtoReflect.Descriptor instead.
+func (*SetBrakesRequest) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *SetBrakesRequest) GetBrakes() *Brakes {
+	if x != nil {
+		return x.Brakes
+	}
+	return nil
+}
+
+func (x *SetBrakesRequest) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+type ClusterStatus struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Brakes *Brakes                `protobuf:"bytes,1,opt,name=brakes" json:"brakes,omitempty"`
+	// While this is set, silent nodes keep their tasks, since many fell silent together.
+	GuardUntilAt int64 `protobuf:"varint,2,opt,name=guard_until_at,json=guardUntilAt" json:"guard_until_at,omitempty"`
+	// A sentence on each brake that is on, and on each alarm.
+	Notices []string `protobuf:"bytes,3,rep,name=notices" json:"notices,omitempty"`
+	// Of the jobs that have not ended.
+	Jobs  int64   `protobuf:"varint,4,opt,name=jobs" json:"jobs,omitempty"`
+	Tasks *Counts `protobuf:"bytes,5,opt,name=tasks" json:"tasks,omitempty"`
+	// By state or, for those that are up and closed, by the kind of closure.
+	Nodes map[string]int64 `protobuf:"bytes,6,rep,name=nodes" json:"nodes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Of the nodes that are up.
+	Capacity      *Resources `protobuf:"bytes,7,opt,name=capacity" json:"capacity,omitempty"`
+	Granted       *Resources `protobuf:"bytes,8,opt,name=granted" json:"granted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterStatus) Reset() {
+	*x = ClusterStatus{}
+	mi := &file_cluster_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterStatus) ProtoMessage() {}
+
+func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_cluster_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterStatus.ProtoReflect.Descriptor instead.
+func (*ClusterStatus) Descriptor() ([]byte, []int) {
+	return file_cluster_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ClusterStatus) GetBrakes() *Brakes {
+	if x != nil {
+		return x.Brakes
+	}
+	return nil
+}
+
+func (x *ClusterStatus) GetGuardUntilAt() int64 {
+	if x != nil {
+		return x.GuardUntilAt
+	}
+	return 0
+}
+
+func (x *ClusterStatus) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+func (x *ClusterStatus) GetJobs() int64 {
+	if x != nil {
+		return x.Jobs
+	}
+	return 0
+}
+
+func (x *ClusterStatus) GetTasks() *Counts {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
+func (x *ClusterStatus) GetNodes() map[string]int64 {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *ClusterStatus) GetCapacity() *Resources {
+	if x != nil {
+		return x.Capacity
+	}
+	return nil
+}
+
+func (x *ClusterStatus) GetGranted() *Resources {
+	if x != nil {
+		return x.Granted
+	}
+	return nil
 }
 
 type InviteRequest struct {
@@ -1031,7 +1600,7 @@ type InviteRequest struct {
 
 func (x *InviteRequest) Reset() {
 	*x = InviteRequest{}
-	mi := &file_cluster_service_proto_msgTypes[14]
+	mi := &file_cluster_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1612,7 @@ func (x *InviteRequest) String() string {
 func (*InviteRequest) ProtoMessage() {}
 
 func (x *InviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[14]
+	mi := &file_cluster_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1625,7 @@ func (x *InviteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteRequest.ProtoReflect.Descriptor instead.
 func (*InviteRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{14}
+	return file_cluster_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *InviteRequest) GetUses() int64 {
@@ -1095,7 +1664,7 @@ type ListEntitlementsRequest struct {
 
 func (x *ListEntitlementsRequest) Reset() {
 	*x = ListEntitlementsRequest{}
-	mi := &file_cluster_service_proto_msgTypes[15]
+	mi := &file_cluster_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1676,7 @@ func (x *ListEntitlementsRequest) String() string {
 func (*ListEntitlementsRequest) ProtoMessage() {}
 
 func (x *ListEntitlementsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[15]
+	mi := &file_cluster_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1689,7 @@ func (x *ListEntitlementsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEntitlementsRequest.ProtoReflect.Descriptor instead.
 func (*ListEntitlementsRequest) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{15}
+	return file_cluster_service_proto_rawDescGZIP(), []int{22}
 }
 
 type ListEntitlementsResponse struct {
@@ -1133,7 +1702,7 @@ type ListEntitlementsResponse struct {
 
 func (x *ListEntitlementsResponse) Reset() {
 	*x = ListEntitlementsResponse{}
-	mi := &file_cluster_service_proto_msgTypes[16]
+	mi := &file_cluster_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1714,7 @@ func (x *ListEntitlementsResponse) String() string {
 func (*ListEntitlementsResponse) ProtoMessage() {}
 
 func (x *ListEntitlementsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[16]
+	mi := &file_cluster_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1727,7 @@ func (x *ListEntitlementsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEntitlementsResponse.ProtoReflect.Descriptor instead.
 func (*ListEntitlementsResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{16}
+	return file_cluster_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListEntitlementsResponse) GetEntitlements() []*Entitlement {
@@ -1191,7 +1760,7 @@ type Entitlement struct {
 
 func (x *Entitlement) Reset() {
 	*x = Entitlement{}
-	mi := &file_cluster_service_proto_msgTypes[17]
+	mi := &file_cluster_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1772,7 @@ func (x *Entitlement) String() string {
 func (*Entitlement) ProtoMessage() {}
 
 func (x *Entitlement) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[17]
+	mi := &file_cluster_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1785,7 @@ func (x *Entitlement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entitlement.ProtoReflect.Descriptor instead.
 func (*Entitlement) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{17}
+	return file_cluster_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Entitlement) GetPriority() int64 {
@@ -1308,7 +1877,7 @@ type TokenResponse struct {
 
 func (x *TokenResponse) Reset() {
 	*x = TokenResponse{}
-	mi := &file_cluster_service_proto_msgTypes[18]
+	mi := &file_cluster_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1889,7 @@ func (x *TokenResponse) String() string {
 func (*TokenResponse) ProtoMessage() {}
 
 func (x *TokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[18]
+	mi := &file_cluster_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1902,7 @@ func (x *TokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenResponse.ProtoReflect.Descriptor instead.
 func (*TokenResponse) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{18}
+	return file_cluster_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TokenResponse) GetToken() string {
@@ -1370,7 +1939,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_cluster_service_proto_msgTypes[19]
+	mi := &file_cluster_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1951,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_cluster_service_proto_msgTypes[19]
+	mi := &file_cluster_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1964,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_cluster_service_proto_rawDescGZIP(), []int{19}
+	return file_cluster_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Token) GetSecret() []byte {
@@ -1464,7 +2033,7 @@ const file_cluster_service_proto_rawDesc = "" +
 	"\vmemory_used\x18\x03 \x01(\x03R\n" +
 	"memoryUsed\x12\x17\n" +
 	"\aidle_ns\x18\x04 \x01(\x03R\x06idleNs\x12\x1a\n" +
-	"\boutsider\x18\x05 \x01(\tR\boutsider\"\xc0\x03\n" +
+	"\boutsider\x18\x05 \x01(\tR\boutsider\"\xb0\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x12.skep.v1.NodeStateR\x05state\x12*\n" +
@@ -1479,7 +2048,11 @@ const file_cluster_service_proto_rawDesc = "" +
 	" \x01(\tR\x04pool\x12\x19\n" +
 	"\bonly_for\x18\v \x01(\tR\aonlyFor\x12&\n" +
 	"\x0fshort_of_memory\x18\f \x01(\bR\rshortOfMemory\x12&\n" +
-	"\x04gpus\x18\r \x03(\v2\x12.skep.v1.GPUStatusR\x04gpus\"m\n" +
+	"\x04gpus\x18\r \x03(\v2\x12.skep.v1.GPUStatusR\x04gpus\x12*\n" +
+	"\aclosure\x18\x0e \x01(\v2\x10.skep.v1.ClosureR\aclosure\x12\x1f\n" +
+	"\vdowntime_at\x18\x0f \x01(\x03R\n" +
+	"downtimeAt\x12!\n" +
+	"\fheartbeat_ns\x18\x10 \x01(\x03R\vheartbeatNs\"m\n" +
 	"\tGPUStatus\x12#\n" +
 	"\rmilli_granted\x18\x01 \x01(\x03R\fmilliGranted\x12\x18\n" +
 	"\aholders\x18\x02 \x03(\tR\aholders\x12!\n" +
@@ -1492,11 +2065,54 @@ const file_cluster_service_proto_rawDesc = "" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\"\x12\n" +
 	"\x10ListNodesRequest\"8\n" +
 	"\x11ListNodesResponse\x12#\n" +
-	"\x05nodes\x18\x01 \x03(\v2\r.skep.v1.NodeR\x05nodes\"=\n" +
-	"\x11RemoveNodeRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05force\x18\x02 \x01(\bR\x05force\"\x14\n" +
-	"\x12RemoveNodeResponse\"\x85\x01\n" +
+	"\x05nodes\x18\x01 \x03(\v2\r.skep.v1.NodeR\x05nodes\"\xaa\x01\n" +
+	"\n" +
+	"NodeChoice\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\x12\x12\n" +
+	"\x04pool\x18\x02 \x01(\tR\x04pool\x127\n" +
+	"\x06labels\x18\x03 \x03(\v2\x1f.skep.v1.NodeChoice.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"!\n" +
+	"\tNodeNames\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\"U\n" +
+	"\x12RemoveNodesRequest\x12)\n" +
+	"\x05nodes\x18\x01 \x01(\v2\x13.skep.v1.NodeChoiceR\x05nodes\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"j\n" +
+	"\x11CloseNodesRequest\x12)\n" +
+	"\x05nodes\x18\x01 \x01(\v2\x13.skep.v1.NodeChoiceR\x05nodes\x12*\n" +
+	"\aclosure\x18\x02 \x01(\v2\x10.skep.v1.ClosureR\aclosure\"\x9f\x01\n" +
+	"\aClosure\x12(\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x14.skep.v1.ClosureKindR\x04kind\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1f\n" +
+	"\vdeadline_at\x18\x03 \x01(\x03R\n" +
+	"deadlineAt\x12\x19\n" +
+	"\buntil_at\x18\x04 \x01(\x03R\auntilAt\x12\x16\n" +
+	"\x06streak\x18\x05 \x01(\x05R\x06streak\"R\n" +
+	"\x06Brakes\x12'\n" +
+	"\x06freeze\x18\x01 \x01(\v2\x0f.skep.v1.FreezeR\x06freeze\x12\x1f\n" +
+	"\acredits\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\acredits\"n\n" +
+	"\x06Freeze\x12\x1b\n" +
+	"\x05below\x18\x01 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05below\x12\x14\n" +
+	"\x05evict\x18\x02 \x01(\bR\x05evict\x12\x19\n" +
+	"\buntil_at\x18\x03 \x01(\x03R\auntilAt\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"S\n" +
+	"\x10SetBrakesRequest\x12'\n" +
+	"\x06brakes\x18\x01 \x01(\v2\x0f.skep.v1.BrakesR\x06brakes\x12\x16\n" +
+	"\x06fields\x18\x02 \x03(\tR\x06fields\"\x84\x03\n" +
+	"\rClusterStatus\x12'\n" +
+	"\x06brakes\x18\x01 \x01(\v2\x0f.skep.v1.BrakesR\x06brakes\x12$\n" +
+	"\x0eguard_until_at\x18\x02 \x01(\x03R\fguardUntilAt\x12\x18\n" +
+	"\anotices\x18\x03 \x03(\tR\anotices\x12\x12\n" +
+	"\x04jobs\x18\x04 \x01(\x03R\x04jobs\x12%\n" +
+	"\x05tasks\x18\x05 \x01(\v2\x0f.skep.v1.CountsR\x05tasks\x127\n" +
+	"\x05nodes\x18\x06 \x03(\v2!.skep.v1.ClusterStatus.NodesEntryR\x05nodes\x12.\n" +
+	"\bcapacity\x18\a \x01(\v2\x12.skep.v1.ResourcesR\bcapacity\x12,\n" +
+	"\agranted\x18\b \x01(\v2\x12.skep.v1.ResourcesR\agranted\x1a8\n" +
+	"\n" +
+	"NodesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x85\x01\n" +
 	"\rInviteRequest\x12\x12\n" +
 	"\x04uses\x18\x01 \x01(\x03R\x04uses\x12\x19\n" +
 	"\bvalid_ns\x18\x02 \x01(\x03R\avalidNs\x12\x12\n" +
@@ -1533,14 +2149,24 @@ const file_cluster_service_proto_rawDesc = "" +
 	"\rNODE_STATE_UP\x10\x01\x12\x15\n" +
 	"\x11NODE_STATE_SILENT\x10\x02\x12\x13\n" +
 	"\x0fNODE_STATE_LOST\x10\x03\x12\x16\n" +
-	"\x12NODE_STATE_STOPPED\x10\x042\xa8\x03\n" +
+	"\x12NODE_STATE_STOPPED\x10\x04*\xb1\x01\n" +
+	"\vClosureKind\x12\x1c\n" +
+	"\x18CLOSURE_KIND_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15CLOSURE_KIND_CORDONED\x10\x01\x12\x19\n" +
+	"\x15CLOSURE_KIND_DRAINING\x10\x02\x12\x1c\n" +
+	"\x18CLOSURE_KIND_QUARANTINED\x10\x03\x12\x19\n" +
+	"\x15CLOSURE_KIND_DOWNTIME\x10\x04\x12\x15\n" +
+	"\x11CLOSURE_KIND_AWAY\x10\x052\xd9\x04\n" +
 	"\x0eClusterService\x12:\n" +
 	"\n" +
 	"GetCluster\x12\x1a.skep.v1.GetClusterRequest\x1a\x10.skep.v1.Cluster\x12B\n" +
 	"\tListNodes\x12\x19.skep.v1.ListNodesRequest\x1a\x1a.skep.v1.ListNodesResponse\x12<\n" +
-	"\aSetNode\x12\x17.skep.v1.SetNodeRequest\x1a\x18.skep.v1.SetNodeResponse\x12E\n" +
+	"\aSetNode\x12\x17.skep.v1.SetNodeRequest\x1a\x18.skep.v1.SetNodeResponse\x12<\n" +
 	"\n" +
-	"RemoveNode\x12\x1a.skep.v1.RemoveNodeRequest\x1a\x1b.skep.v1.RemoveNodeResponse\x128\n" +
+	"CloseNodes\x12\x1a.skep.v1.CloseNodesRequest\x1a\x12.skep.v1.NodeNames\x12>\n" +
+	"\vRemoveNodes\x12\x1b.skep.v1.RemoveNodesRequest\x1a\x12.skep.v1.NodeNames\x127\n" +
+	"\tSetBrakes\x12\x19.skep.v1.SetBrakesRequest\x1a\x0f.skep.v1.Brakes\x12?\n" +
+	"\tGetStatus\x12\x1a.skep.v1.GetClusterRequest\x1a\x16.skep.v1.ClusterStatus\x128\n" +
 	"\x06Invite\x12\x16.skep.v1.InviteRequest\x1a\x16.skep.v1.TokenResponse\x12W\n" +
 	"\x10ListEntitlements\x12 .skep.v1.ListEntitlementsRequest\x1a!.skep.v1.ListEntitlementsResponseB*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
@@ -1556,67 +2182,97 @@ func file_cluster_service_proto_rawDescGZIP() []byte {
 	return file_cluster_service_proto_rawDescData
 }
 
-var file_cluster_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_cluster_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_cluster_service_proto_goTypes = []any{
 	(NodeState)(0),                   // 0: skep.v1.NodeState
-	(*GetClusterRequest)(nil),        // 1: skep.v1.GetClusterRequest
-	(*Cluster)(nil),                  // 2: skep.v1.Cluster
-	(*Machine)(nil),                  // 3: skep.v1.Machine
-	(*GPU)(nil),                      // 4: skep.v1.GPU
-	(*PortRange)(nil),                // 5: skep.v1.PortRange
-	(*GPUUse)(nil),                   // 6: skep.v1.GPUUse
-	(*Node)(nil),                     // 7: skep.v1.Node
-	(*GPUStatus)(nil),                // 8: skep.v1.GPUStatus
-	(*SetNodeRequest)(nil),           // 9: skep.v1.SetNodeRequest
-	(*SetNodeResponse)(nil),          // 10: skep.v1.SetNodeResponse
-	(*ListNodesRequest)(nil),         // 11: skep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 12: skep.v1.ListNodesResponse
-	(*RemoveNodeRequest)(nil),        // 13: skep.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),       // 14: skep.v1.RemoveNodeResponse
-	(*InviteRequest)(nil),            // 15: skep.v1.InviteRequest
-	(*ListEntitlementsRequest)(nil),  // 16: skep.v1.ListEntitlementsRequest
-	(*ListEntitlementsResponse)(nil), // 17: skep.v1.ListEntitlementsResponse
-	(*Entitlement)(nil),              // 18: skep.v1.Entitlement
-	(*TokenResponse)(nil),            // 19: skep.v1.TokenResponse
-	(*Token)(nil),                    // 20: skep.v1.Token
-	nil,                              // 21: skep.v1.Machine.LabelsEntry
-	(*Resources)(nil),                // 22: skep.v1.Resources
-	(*NodeSettings)(nil),             // 23: skep.v1.NodeSettings
+	(ClosureKind)(0),                 // 1: skep.v1.ClosureKind
+	(*GetClusterRequest)(nil),        // 2: skep.v1.GetClusterRequest
+	(*Cluster)(nil),                  // 3: skep.v1.Cluster
+	(*Machine)(nil),                  // 4: skep.v1.Machine
+	(*GPU)(nil),                      // 5: skep.v1.GPU
+	(*PortRange)(nil),                // 6: skep.v1.PortRange
+	(*GPUUse)(nil),                   // 7: skep.v1.GPUUse
+	(*Node)(nil),                     // 8: skep.v1.Node
+	(*GPUStatus)(nil),                // 9: skep.v1.GPUStatus
+	(*SetNodeRequest)(nil),           // 10: skep.v1.SetNodeRequest
+	(*SetNodeResponse)(nil),          // 11: skep.v1.SetNodeResponse
+	(*ListNodesRequest)(nil),         // 12: skep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 13: skep.v1.ListNodesResponse
+	(*NodeChoice)(nil),               // 14: skep.v1.NodeChoice
+	(*NodeNames)(nil),                // 15: skep.v1.NodeNames
+	(*RemoveNodesRequest)(nil),       // 16: skep.v1.RemoveNodesRequest
+	(*CloseNodesRequest)(nil),        // 17: skep.v1.CloseNodesRequest
+	(*Closure)(nil),                  // 18: skep.v1.Closure
+	(*Brakes)(nil),                   // 19: skep.v1.Brakes
+	(*Freeze)(nil),                   // 20: skep.v1.Freeze
+	(*SetBrakesRequest)(nil),         // 21: skep.v1.SetBrakesRequest
+	(*ClusterStatus)(nil),            // 22: skep.v1.ClusterStatus
+	(*InviteRequest)(nil),            // 23: skep.v1.InviteRequest
+	(*ListEntitlementsRequest)(nil),  // 24: skep.v1.ListEntitlementsRequest
+	(*ListEntitlementsResponse)(nil), // 25: skep.v1.ListEntitlementsResponse
+	(*Entitlement)(nil),              // 26: skep.v1.Entitlement
+	(*TokenResponse)(nil),            // 27: skep.v1.TokenResponse
+	(*Token)(nil),                    // 28: skep.v1.Token
+	nil,                              // 29: skep.v1.Machine.LabelsEntry
+	nil,                              // 30: skep.v1.NodeChoice.LabelsEntry
+	nil,                              // 31: skep.v1.ClusterStatus.NodesEntry
+	(*Resources)(nil),                // 32: skep.v1.Resources
+	(*NodeSettings)(nil),             // 33: skep.v1.NodeSettings
+	(*Counts)(nil),                   // 34: skep.v1.Counts
 }
 var file_cluster_service_proto_depIdxs = []int32{
-	22, // 0: skep.v1.Machine.capacity:type_name -> skep.v1.Resources
-	21, // 1: skep.v1.Machine.labels:type_name -> skep.v1.Machine.LabelsEntry
-	4,  // 2: skep.v1.Machine.gpus:type_name -> skep.v1.GPU
-	5,  // 3: skep.v1.Machine.ports:type_name -> skep.v1.PortRange
+	32, // 0: skep.v1.Machine.capacity:type_name -> skep.v1.Resources
+	29, // 1: skep.v1.Machine.labels:type_name -> skep.v1.Machine.LabelsEntry
+	5,  // 2: skep.v1.Machine.gpus:type_name -> skep.v1.GPU
+	6,  // 3: skep.v1.Machine.ports:type_name -> skep.v1.PortRange
 	0,  // 4: skep.v1.Node.state:type_name -> skep.v1.NodeState
-	3,  // 5: skep.v1.Node.machine:type_name -> skep.v1.Machine
-	22, // 6: skep.v1.Node.granted:type_name -> skep.v1.Resources
-	23, // 7: skep.v1.Node.settings:type_name -> skep.v1.NodeSettings
-	8,  // 8: skep.v1.Node.gpus:type_name -> skep.v1.GPUStatus
-	6,  // 9: skep.v1.GPUStatus.use:type_name -> skep.v1.GPUUse
-	23, // 10: skep.v1.SetNodeRequest.settings:type_name -> skep.v1.NodeSettings
-	7,  // 11: skep.v1.ListNodesResponse.nodes:type_name -> skep.v1.Node
-	23, // 12: skep.v1.InviteRequest.settings:type_name -> skep.v1.NodeSettings
-	18, // 13: skep.v1.ListEntitlementsResponse.entitlements:type_name -> skep.v1.Entitlement
-	22, // 14: skep.v1.Entitlement.held:type_name -> skep.v1.Resources
-	1,  // 15: skep.v1.ClusterService.GetCluster:input_type -> skep.v1.GetClusterRequest
-	11, // 16: skep.v1.ClusterService.ListNodes:input_type -> skep.v1.ListNodesRequest
-	9,  // 17: skep.v1.ClusterService.SetNode:input_type -> skep.v1.SetNodeRequest
-	13, // 18: skep.v1.ClusterService.RemoveNode:input_type -> skep.v1.RemoveNodeRequest
-	15, // 19: skep.v1.ClusterService.Invite:input_type -> skep.v1.InviteRequest
-	16, // 20: skep.v1.ClusterService.ListEntitlements:input_type -> skep.v1.ListEntitlementsRequest
-	2,  // 21: skep.v1.ClusterService.GetCluster:output_type -> skep.v1.Cluster
-	12, // 22: skep.v1.ClusterService.ListNodes:output_type -> skep.v1.ListNodesResponse
-	10, // 23: skep.v1.ClusterService.SetNode:output_type -> skep.v1.SetNodeResponse
-	14, // 24: skep.v1.ClusterService.RemoveNode:output_type -> skep.v1.RemoveNodeResponse
-	19, // 25: skep.v1.ClusterService.Invite:output_type -> skep.v1.TokenResponse
-	17, // 26: skep.v1.ClusterService.ListEntitlements:output_type -> skep.v1.ListEntitlementsResponse
-	21, // [21:27] is the sub-list for method output_type
-	15, // [15:21] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	4,  // 5: skep.v1.Node.machine:type_name -> skep.v1.Machine
+	32, // 6: skep.v1.Node.granted:type_name -> skep.v1.Resources
+	33, // 7: skep.v1.Node.settings:type_name -> skep.v1.NodeSettings
+	9,  // 8: skep.v1.Node.gpus:type_name -> skep.v1.GPUStatus
+	18, // 9: skep.v1.Node.closure:type_name -> skep.v1.Closure
+	7,  // 10: skep.v1.GPUStatus.use:type_name -> skep.v1.GPUUse
+	33, // 11: skep.v1.SetNodeRequest.settings:type_name -> skep.v1.NodeSettings
+	8,  // 12: skep.v1.ListNodesResponse.nodes:type_name -> skep.v1.Node
+	30, // 13: skep.v1.NodeChoice.labels:type_name -> skep.v1.NodeChoice.LabelsEntry
+	14, // 14: skep.v1.RemoveNodesRequest.nodes:type_name -> skep.v1.NodeChoice
+	14, // 15: skep.v1.CloseNodesRequest.nodes:type_name -> skep.v1.NodeChoice
+	18, // 16: skep.v1.CloseNodesRequest.closure:type_name -> skep.v1.Closure
+	1,  // 17: skep.v1.Closure.kind:type_name -> skep.v1.ClosureKind
+	20, // 18: skep.v1.Brakes.freeze:type_name -> skep.v1.Freeze
+	19, // 19: skep.v1.SetBrakesRequest.brakes:type_name -> skep.v1.Brakes
+	19, // 20: skep.v1.ClusterStatus.brakes:type_name -> skep.v1.Brakes
+	34, // 21: skep.v1.ClusterStatus.tasks:type_name -> skep.v1.Counts
+	31, // 22: skep.v1.ClusterStatus.nodes:type_name -> skep.v1.ClusterStatus.NodesEntry
+	32, // 23: skep.v1.ClusterStatus.capacity:type_name -> skep.v1.Resources
+	32, // 24: skep.v1.ClusterStatus.granted:type_name -> skep.v1.Resources
+	33, // 25: skep.v1.InviteRequest.settings:type_name -> skep.v1.NodeSettings
+	26, // 26: skep.v1.ListEntitlementsResponse.entitlements:type_name -> skep.v1.Entitlement
+	32, // 27: skep.v1.Entitlement.held:type_name -> skep.v1.Resources
+	2,  // 28: skep.v1.ClusterService.GetCluster:input_type -> skep.v1.GetClusterRequest
+	12, // 29: skep.v1.ClusterService.ListNodes:input_type -> skep.v1.ListNodesRequest
+	10, // 30: skep.v1.ClusterService.SetNode:input_type -> skep.v1.SetNodeRequest
+	17, // 31: skep.v1.ClusterService.CloseNodes:input_type -> skep.v1.CloseNodesRequest
+	16, // 32: skep.v1.ClusterService.RemoveNodes:input_type -> skep.v1.RemoveNodesRequest
+	21, // 33: skep.v1.ClusterService.SetBrakes:input_type -> skep.v1.SetBrakesRequest
+	2,  // 34: skep.v1.ClusterService.GetStatus:input_type -> skep.v1.GetClusterRequest
+	23, // 35: skep.v1.ClusterService.Invite:input_type -> skep.v1.InviteRequest
+	24, // 36: skep.v1.ClusterService.ListEntitlements:input_type -> skep.v1.ListEntitlementsRequest
+	3,  // 37: skep.v1.ClusterService.GetCluster:output_type -> skep.v1.Cluster
+	13, // 38: skep.v1.ClusterService.ListNodes:output_type -> skep.v1.ListNodesResponse
+	11, // 39: skep.v1.ClusterService.SetNode:output_type -> skep.v1.SetNodeResponse
+	15, // 40: skep.v1.ClusterService.CloseNodes:output_type -> skep.v1.NodeNames
+	15, // 41: skep.v1.ClusterService.RemoveNodes:output_type -> skep.v1.NodeNames
+	19, // 42: skep.v1.ClusterService.SetBrakes:output_type -> skep.v1.Brakes
+	22, // 43: skep.v1.ClusterService.GetStatus:output_type -> skep.v1.ClusterStatus
+	27, // 44: skep.v1.ClusterService.Invite:output_type -> skep.v1.TokenResponse
+	25, // 45: skep.v1.ClusterService.ListEntitlements:output_type -> skep.v1.ListEntitlementsResponse
+	37, // [37:46] is the sub-list for method output_type
+	28, // [28:37] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_cluster_service_proto_init() }
@@ -1631,8 +2287,8 @@ func file_cluster_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cluster_service_proto_rawDesc), len(file_cluster_service_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   21,
+			NumEnums:      2,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

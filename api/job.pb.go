@@ -21,6 +21,112 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// When is what a follower waits for. The numbers are stored.
+type When int32
+
+const (
+	When_WHEN_SUCCEEDED When = 0
+	When_WHEN_FAILED    When = 1
+	When_WHEN_ENDED     When = 2
+	// Each task waits for the task at its own position to succeed.
+	When_WHEN_EACH When = 3
+)
+
+// Enum value maps for When.
+var (
+	When_name = map[int32]string{
+		0: "WHEN_SUCCEEDED",
+		1: "WHEN_FAILED",
+		2: "WHEN_ENDED",
+		3: "WHEN_EACH",
+	}
+	When_value = map[string]int32{
+		"WHEN_SUCCEEDED": 0,
+		"WHEN_FAILED":    1,
+		"WHEN_ENDED":     2,
+		"WHEN_EACH":      3,
+	}
+)
+
+func (x When) Enum() *When {
+	p := new(When)
+	*p = x
+	return p
+}
+
+func (x When) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (When) Descriptor() protoreflect.EnumDescriptor {
+	return file_job_proto_enumTypes[0].Descriptor()
+}
+
+func (When) Type() protoreflect.EnumType {
+	return &file_job_proto_enumTypes[0]
+}
+
+func (x When) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use When.Descriptor instead.
+func (When) EnumDescriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{0}
+}
+
+// Pause is how a job is paused. The numbers are stored.
+type Pause int32
+
+const (
+	Pause_PAUSE_NONE Pause = 0
+	// Running tasks checkpoint if they can, and are otherwise frozen in place.
+	Pause_PAUSE_NOW Pause = 1
+	// Running tasks finish.
+	Pause_PAUSE_FINISH Pause = 2
+)
+
+// Enum value maps for Pause.
+var (
+	Pause_name = map[int32]string{
+		0: "PAUSE_NONE",
+		1: "PAUSE_NOW",
+		2: "PAUSE_FINISH",
+	}
+	Pause_value = map[string]int32{
+		"PAUSE_NONE":   0,
+		"PAUSE_NOW":    1,
+		"PAUSE_FINISH": 2,
+	}
+)
+
+func (x Pause) Enum() *Pause {
+	p := new(Pause)
+	*p = x
+	return p
+}
+
+func (x Pause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Pause) Descriptor() protoreflect.EnumDescriptor {
+	return file_job_proto_enumTypes[1].Descriptor()
+}
+
+func (Pause) Type() protoreflect.EnumType {
+	return &file_job_proto_enumTypes[1]
+}
+
+func (x Pause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Pause.Descriptor instead.
+func (Pause) EnumDescriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{1}
+}
+
 // State is the state of a job or of a task. The numbers are stored.
 type State int32
 
@@ -67,11 +173,11 @@ func (x State) String() string {
 }
 
 func (State) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_proto_enumTypes[0].Descriptor()
+	return file_job_proto_enumTypes[2].Descriptor()
 }
 
 func (State) Type() protoreflect.EnumType {
-	return &file_job_proto_enumTypes[0]
+	return &file_job_proto_enumTypes[2]
 }
 
 func (x State) Number() protoreflect.EnumNumber {
@@ -80,7 +186,7 @@ func (x State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{0}
+	return file_job_proto_rawDescGZIP(), []int{2}
 }
 
 // Outcome is how an attempt ended. The numbers are stored.
@@ -109,6 +215,8 @@ const (
 	Outcome_OUTCOME_OUT_OF_MEMORY Outcome = 10
 	// The server took its share away. Nodes report that as stopped.
 	Outcome_OUTCOME_EVICTED Outcome = 11
+	// It was ended for a pause, to resume from its checkpoint.
+	Outcome_OUTCOME_PAUSED Outcome = 12
 )
 
 // Enum value maps for Outcome.
@@ -126,6 +234,7 @@ var (
 		9:  "OUTCOME_CRASHED",
 		10: "OUTCOME_OUT_OF_MEMORY",
 		11: "OUTCOME_EVICTED",
+		12: "OUTCOME_PAUSED",
 	}
 	Outcome_value = map[string]int32{
 		"OUTCOME_UNSPECIFIED":   0,
@@ -140,6 +249,7 @@ var (
 		"OUTCOME_CRASHED":       9,
 		"OUTCOME_OUT_OF_MEMORY": 10,
 		"OUTCOME_EVICTED":       11,
+		"OUTCOME_PAUSED":        12,
 	}
 )
 
@@ -154,11 +264,11 @@ func (x Outcome) String() string {
 }
 
 func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_proto_enumTypes[1].Descriptor()
+	return file_job_proto_enumTypes[3].Descriptor()
 }
 
 func (Outcome) Type() protoreflect.EnumType {
-	return &file_job_proto_enumTypes[1]
+	return &file_job_proto_enumTypes[3]
 }
 
 func (x Outcome) Number() protoreflect.EnumNumber {
@@ -167,7 +277,7 @@ func (x Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Outcome.Descriptor instead.
 func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{1}
+	return file_job_proto_rawDescGZIP(), []int{3}
 }
 
 // Stream names one of a process's outputs. The numbers are stored.
@@ -204,11 +314,11 @@ func (x Stream) String() string {
 }
 
 func (Stream) Descriptor() protoreflect.EnumDescriptor {
-	return file_job_proto_enumTypes[2].Descriptor()
+	return file_job_proto_enumTypes[4].Descriptor()
 }
 
 func (Stream) Type() protoreflect.EnumType {
-	return &file_job_proto_enumTypes[2]
+	return &file_job_proto_enumTypes[4]
 }
 
 func (x Stream) Number() protoreflect.EnumNumber {
@@ -217,7 +327,7 @@ func (x Stream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Stream.Descriptor instead.
 func (Stream) EnumDescriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{2}
+	return file_job_proto_rawDescGZIP(), []int{4}
 }
 
 // JobSpec is what a user asks for.
@@ -290,7 +400,24 @@ type JobSpec struct {
 	// All its tasks start together, and end together.
 	Gang bool `protobuf:"varint,42,opt,name=gang" json:"gang,omitempty"`
 	// It has no command, and keeps its share until its time limit.
-	Hold          bool `protobuf:"varint,43,opt,name=hold" json:"hold,omitempty"`
+	Hold bool `protobuf:"varint,43,opt,name=hold" json:"hold,omitempty"`
+	// A task is sent checkpoint_signal before it is taken off its node, and resumes from the folder that it leaves.
+	Checkpoint bool `protobuf:"varint,44,opt,name=checkpoint" json:"checkpoint,omitempty"`
+	// A name such as "USR1", since the numbers differ between systems. Empty means TERM.
+	CheckpointSignal  string `protobuf:"bytes,45,opt,name=checkpoint_signal,json=checkpointSignal" json:"checkpoint_signal,omitempty"`
+	CheckpointEveryNs int64  `protobuf:"varint,46,opt,name=checkpoint_every_ns,json=checkpointEveryNs" json:"checkpoint_every_ns,omitempty"`
+	// Patterns, as seen from the working folder, of the files that come back.
+	Collect []string `protobuf:"bytes,47,rep,name=collect" json:"collect,omitempty"`
+	// This signal is sent so long before the time limit.
+	WarnSignal string   `protobuf:"bytes,48,opt,name=warn_signal,json=warnSignal" json:"warn_signal,omitempty"`
+	WarnNs     int64    `protobuf:"varint,49,opt,name=warn_ns,json=warnNs" json:"warn_ns,omitempty"`
+	After      []*After `protobuf:"bytes,50,rep,name=after" json:"after,omitempty"`
+	// It has no command and no tasks of its own, but steps, which are jobs too.
+	HasSteps bool `protobuf:"varint,51,opt,name=has_steps,json=hasSteps" json:"has_steps,omitempty"`
+	// For a step, its name after those of the steps that it is in, as in "rounds/2/train". The server sets it.
+	Step string `protobuf:"bytes,52,opt,name=step" json:"step,omitempty"`
+	// Within a step that is repeated, which time this is, from 1.
+	Round         int64 `protobuf:"varint,53,opt,name=round" json:"round,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -626,6 +753,238 @@ func (x *JobSpec) GetHold() bool {
 	return false
 }
 
+func (x *JobSpec) GetCheckpoint() bool {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return false
+}
+
+func (x *JobSpec) GetCheckpointSignal() string {
+	if x != nil {
+		return x.CheckpointSignal
+	}
+	return ""
+}
+
+func (x *JobSpec) GetCheckpointEveryNs() int64 {
+	if x != nil {
+		return x.CheckpointEveryNs
+	}
+	return 0
+}
+
+func (x *JobSpec) GetCollect() []string {
+	if x != nil {
+		return x.Collect
+	}
+	return nil
+}
+
+func (x *JobSpec) GetWarnSignal() string {
+	if x != nil {
+		return x.WarnSignal
+	}
+	return ""
+}
+
+func (x *JobSpec) GetWarnNs() int64 {
+	if x != nil {
+		return x.WarnNs
+	}
+	return 0
+}
+
+func (x *JobSpec) GetAfter() []*After {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *JobSpec) GetHasSteps() bool {
+	if x != nil {
+		return x.HasSteps
+	}
+	return false
+}
+
+func (x *JobSpec) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *JobSpec) GetRound() int64 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+// After is a job that another follows.
+type After struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In a request with steps, -1 stands for its first step, -2 for the second, and so on.
+	Job  int64 `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	When When  `protobuf:"varint,2,opt,name=when,enum=skep.v1.When" json:"when,omitempty"`
+	// The folder among the follower's inputs that holds this job's collected files.
+	Folder        string `protobuf:"bytes,3,opt,name=folder" json:"folder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *After) Reset() {
+	*x = After{}
+	mi := &file_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *After) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*After) ProtoMessage() {}
+
+func (x *After) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use After.ProtoReflect.Descriptor instead.
+func (*After) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *After) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *After) GetWhen() When {
+	if x != nil {
+		return x.When
+	}
+	return When_WHEN_SUCCEEDED
+}
+
+func (x *After) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+// Progress is what a task last said of itself.
+type Progress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 0 to 1.
+	Done          *float64 `protobuf:"fixed64,1,opt,name=done" json:"done,omitempty"`
+	Message       string   `protobuf:"bytes,2,opt,name=message" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Progress) Reset() {
+	*x = Progress{}
+	mi := &file_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Progress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Progress) ProtoMessage() {}
+
+func (x *Progress) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Progress.ProtoReflect.Descriptor instead.
+func (*Progress) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Progress) GetDone() float64 {
+	if x != nil && x.Done != nil {
+		return *x.Done
+	}
+	return 0
+}
+
+func (x *Progress) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// Bytes is the next part of a stream.
+type Bytes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Bytes) Reset() {
+	*x = Bytes{}
+	mi := &file_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bytes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bytes) ProtoMessage() {}
+
+func (x *Bytes) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bytes.ProtoReflect.Descriptor instead.
+func (*Bytes) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Bytes) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // Port is one that each share gets to itself on its node.
 type Port struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -639,7 +998,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_job_proto_msgTypes[1]
+	mi := &file_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +1010,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[1]
+	mi := &file_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +1023,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{1}
+	return file_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Port) GetName() string {
@@ -692,7 +1051,7 @@ type Axis struct {
 
 func (x *Axis) Reset() {
 	*x = Axis{}
-	mi := &file_job_proto_msgTypes[2]
+	mi := &file_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +1063,7 @@ func (x *Axis) String() string {
 func (*Axis) ProtoMessage() {}
 
 func (x *Axis) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[2]
+	mi := &file_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +1076,7 @@ func (x *Axis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Axis.ProtoReflect.Descriptor instead.
 func (*Axis) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{2}
+	return file_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Axis) GetName() string {
@@ -746,7 +1105,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_job_proto_msgTypes[3]
+	mi := &file_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +1117,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[3]
+	mi := &file_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +1130,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{3}
+	return file_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *List) GetCount() int64 {
@@ -800,7 +1159,7 @@ type Values struct {
 
 func (x *Values) Reset() {
 	*x = Values{}
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +1171,7 @@ func (x *Values) String() string {
 func (*Values) ProtoMessage() {}
 
 func (x *Values) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +1184,7 @@ func (x *Values) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Values.ProtoReflect.Descriptor instead.
 func (*Values) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{4}
+	return file_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Values) GetValues() []string {
@@ -852,7 +1211,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1223,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1236,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{5}
+	return file_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Manifest) GetEntries() []*Entry {
@@ -900,7 +1259,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1271,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1284,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{6}
+	return file_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Entry) GetPath() string {
@@ -967,7 +1326,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -979,7 +1338,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -992,7 +1351,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{7}
+	return file_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FilePiece) GetHash() string {
@@ -1018,7 +1377,7 @@ type FilePieces struct {
 
 func (x *FilePieces) Reset() {
 	*x = FilePieces{}
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1030,7 +1389,7 @@ func (x *FilePieces) String() string {
 func (*FilePieces) ProtoMessage() {}
 
 func (x *FilePieces) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +1402,7 @@ func (x *FilePieces) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePieces.ProtoReflect.Descriptor instead.
 func (*FilePieces) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{8}
+	return file_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FilePieces) GetPieces() []*FilePiece {
@@ -1068,7 +1427,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1439,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1452,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{9}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Resources) GetMilliCpus() int64 {
@@ -1147,7 +1506,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1159,7 +1518,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1172,7 +1531,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{10}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Environment) GetInherited() []string {
@@ -1217,7 +1576,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1588,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1601,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{11}
+	return file_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Counts) GetWaiting() int64 {
@@ -1313,14 +1672,21 @@ type Job struct {
 	// The bytes that it takes on the server, without its shipped files.
 	Stored int64 `protobuf:"varint,17,opt,name=stored" json:"stored,omitempty"`
 	// Why it was last evicted.
-	EvictedFor    string `protobuf:"bytes,18,opt,name=evicted_for,json=evictedFor" json:"evicted_for,omitempty"`
+	EvictedFor string `protobuf:"bytes,18,opt,name=evicted_for,json=evictedFor" json:"evicted_for,omitempty"`
+	// The job of which it is a step, and the number of the last step within it. Those of its steps lie between its own
+	// and that. A job with steps has the sums of their counts and times.
+	Parent int64 `protobuf:"varint,19,opt,name=parent" json:"parent,omitempty"`
+	Last   int64 `protobuf:"varint,20,opt,name=last" json:"last,omitempty"`
+	// It was cancelled because it was not needed, which does not count against its parent.
+	Skipped       bool  `protobuf:"varint,21,opt,name=skipped" json:"skipped,omitempty"`
+	Pause         Pause `protobuf:"varint,22,opt,name=pause,enum=skep.v1.Pause" json:"pause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1698,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1711,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{12}
+	return file_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Job) GetId() int64 {
@@ -1474,6 +1840,34 @@ func (x *Job) GetEvictedFor() string {
 	return ""
 }
 
+func (x *Job) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+func (x *Job) GetLast() int64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+func (x *Job) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
+	}
+	return false
+}
+
+func (x *Job) GetPause() Pause {
+	if x != nil {
+		return x.Pause
+	}
+	return Pause_PAUSE_NONE
+}
+
 // Attempt is one execution of a task.
 type Attempt struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1493,14 +1887,20 @@ type Attempt struct {
 	Stdout     *Output `protobuf:"bytes,11,opt,name=stdout" json:"stdout,omitempty"`
 	Stderr     *Output `protobuf:"bytes,12,opt,name=stderr" json:"stderr,omitempty"`
 	// How many processes were still running after the task's own had exited, and had to be ended.
-	LeftBehind    int32 `protobuf:"varint,13,opt,name=left_behind,json=leftBehind" json:"left_behind,omitempty"`
+	LeftBehind int32 `protobuf:"varint,13,opt,name=left_behind,json=leftBehind" json:"left_behind,omitempty"`
+	// How much of its run time its last checkpoint holds.
+	SavedNs int64 `protobuf:"varint,14,opt,name=saved_ns,json=savedNs" json:"saved_ns,omitempty"`
+	// How many files it brought back.
+	Collected int64 `protobuf:"varint,15,opt,name=collected" json:"collected,omitempty"`
+	// Why a checkpoint was not kept, or files were not collected.
+	Unsaved       string `protobuf:"bytes,16,opt,name=unsaved" json:"unsaved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1912,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1925,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{13}
+	return file_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -1619,6 +2019,27 @@ func (x *Attempt) GetLeftBehind() int32 {
 	return 0
 }
 
+func (x *Attempt) GetSavedNs() int64 {
+	if x != nil {
+		return x.SavedNs
+	}
+	return 0
+}
+
+func (x *Attempt) GetCollected() int64 {
+	if x != nil {
+		return x.Collected
+	}
+	return 0
+}
+
+func (x *Attempt) GetUnsaved() string {
+	if x != nil {
+		return x.Unsaved
+	}
+	return ""
+}
+
 // Output describes one stream of an attempt.
 type Output struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1634,7 +2055,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +2067,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +2080,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{14}
+	return file_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Output) GetSize() int64 {
@@ -1701,7 +2122,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +2134,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +2147,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{15}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Task) GetIndex() int64 {
@@ -1782,8 +2203,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\askep.v1\"\xbe\n" +
-	"\n" +
+	"\tjob.proto\x12\askep.v1\"\xfc\f\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x14\n" +
@@ -1834,14 +2254,36 @@ const file_job_proto_rawDesc = "" +
 	"\fmax_per_node\x18) \x01(\x03R\n" +
 	"maxPerNode\x12\x12\n" +
 	"\x04gang\x18* \x01(\bR\x04gang\x12\x12\n" +
-	"\x04hold\x18+ \x01(\bR\x04hold\x1a:\n" +
+	"\x04hold\x18+ \x01(\bR\x04hold\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18, \x01(\bR\n" +
+	"checkpoint\x12+\n" +
+	"\x11checkpoint_signal\x18- \x01(\tR\x10checkpointSignal\x12.\n" +
+	"\x13checkpoint_every_ns\x18. \x01(\x03R\x11checkpointEveryNs\x12\x18\n" +
+	"\acollect\x18/ \x03(\tR\acollect\x12\x1f\n" +
+	"\vwarn_signal\x180 \x01(\tR\n" +
+	"warnSignal\x12\x17\n" +
+	"\awarn_ns\x181 \x01(\x03R\x06warnNs\x12$\n" +
+	"\x05after\x182 \x03(\v2\x0e.skep.v1.AfterR\x05after\x12\x1b\n" +
+	"\thas_steps\x183 \x01(\bR\bhasSteps\x12\x12\n" +
+	"\x04step\x184 \x01(\tR\x04step\x12\x14\n" +
+	"\x05round\x185 \x01(\x03R\x05round\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
 	"\n" +
 	"AllowEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
+	"\x05After\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12!\n" +
+	"\x04when\x18\x02 \x01(\x0e2\r.skep.v1.WhenR\x04when\x12\x16\n" +
+	"\x06folder\x18\x03 \x01(\tR\x06folder\"?\n" +
+	"\bProgress\x12\x19\n" +
+	"\x04done\x18\x01 \x01(\x01B\x05\xaa\x01\x02\b\x01R\x04done\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\x1b\n" +
+	"\x05Bytes\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"2\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x05R\x06number\"2\n" +
@@ -1892,7 +2334,7 @@ const file_job_proto_rawDesc = "" +
 	"\x06paused\x18\x03 \x01(\x03R\x06paused\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\x03R\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x05 \x01(\x03R\x06failed\x12\x1c\n" +
-	"\tcancelled\x18\x06 \x01(\x03R\tcancelled\"\x97\x04\n" +
+	"\tcancelled\x18\x06 \x01(\x03R\tcancelled\"\x83\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12$\n" +
@@ -1916,7 +2358,11 @@ const file_job_proto_rawDesc = "" +
 	"lostTimeNs\x12\x16\n" +
 	"\x06stored\x18\x11 \x01(\x03R\x06stored\x12\x1f\n" +
 	"\vevicted_for\x18\x12 \x01(\tR\n" +
-	"evictedFor\"\x9f\x03\n" +
+	"evictedFor\x12\x16\n" +
+	"\x06parent\x18\x13 \x01(\x03R\x06parent\x12\x12\n" +
+	"\x04last\x18\x14 \x01(\x03R\x04last\x12\x18\n" +
+	"\askipped\x18\x15 \x01(\bR\askipped\x12$\n" +
+	"\x05pause\x18\x16 \x01(\x0e2\x0e.skep.v1.PauseR\x05pause\"\xf2\x03\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12*\n" +
@@ -1934,7 +2380,10 @@ const file_job_proto_rawDesc = "" +
 	"\x06stdout\x18\v \x01(\v2\x0f.skep.v1.OutputR\x06stdout\x12'\n" +
 	"\x06stderr\x18\f \x01(\v2\x0f.skep.v1.OutputR\x06stderr\x12\x1f\n" +
 	"\vleft_behind\x18\r \x01(\x05R\n" +
-	"leftBehind\"B\n" +
+	"leftBehind\x12\x19\n" +
+	"\bsaved_ns\x18\x0e \x01(\x03R\asavedNs\x12\x1c\n" +
+	"\tcollected\x18\x0f \x01(\x03R\tcollected\x12\x18\n" +
+	"\aunsaved\x18\x10 \x01(\tR\aunsaved\"B\n" +
 	"\x06Output\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
 	"\x03cut\x18\x02 \x01(\x03R\x03cut\x12\x12\n" +
@@ -1946,7 +2395,18 @@ const file_job_proto_rawDesc = "" +
 	"\x05state\x18\x04 \x01(\x0e2\x0e.skep.v1.StateR\x05state\x12*\n" +
 	"\aattempt\x18\x05 \x01(\v2\x10.skep.v1.AttemptR\aattempt\x12\x10\n" +
 	"\x03pid\x18\x06 \x01(\x05R\x03pid\x12\x16\n" +
-	"\x06memory\x18\a \x01(\x03R\x06memory*\x92\x01\n" +
+	"\x06memory\x18\a \x01(\x03R\x06memory*J\n" +
+	"\x04When\x12\x12\n" +
+	"\x0eWHEN_SUCCEEDED\x10\x00\x12\x0f\n" +
+	"\vWHEN_FAILED\x10\x01\x12\x0e\n" +
+	"\n" +
+	"WHEN_ENDED\x10\x02\x12\r\n" +
+	"\tWHEN_EACH\x10\x03*8\n" +
+	"\x05Pause\x12\x0e\n" +
+	"\n" +
+	"PAUSE_NONE\x10\x00\x12\r\n" +
+	"\tPAUSE_NOW\x10\x01\x12\x10\n" +
+	"\fPAUSE_FINISH\x10\x02*\x92\x01\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_WAITING\x10\x01\x12\x11\n" +
@@ -1954,7 +2414,7 @@ const file_job_proto_rawDesc = "" +
 	"\fSTATE_PAUSED\x10\x03\x12\x13\n" +
 	"\x0fSTATE_SUCCEEDED\x10\x04\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x05\x12\x13\n" +
-	"\x0fSTATE_CANCELLED\x10\x06*\x93\x02\n" +
+	"\x0fSTATE_CANCELLED\x10\x06*\xa7\x02\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eOUTCOME_EXITED\x10\x01\x12\x15\n" +
@@ -1968,7 +2428,8 @@ const file_job_proto_rawDesc = "" +
 	"\x0fOUTCOME_CRASHED\x10\t\x12\x19\n" +
 	"\x15OUTCOME_OUT_OF_MEMORY\x10\n" +
 	"\x12\x13\n" +
-	"\x0fOUTCOME_EVICTED\x10\v*F\n" +
+	"\x0fOUTCOME_EVICTED\x10\v\x12\x12\n" +
+	"\x0eOUTCOME_PAUSED\x10\f*F\n" +
 	"\x06Stream\x12\x16\n" +
 	"\x12STREAM_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x01\x12\x11\n" +
@@ -1986,55 +2447,63 @@ func file_job_proto_rawDescGZIP() []byte {
 	return file_job_proto_rawDescData
 }
 
-var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_job_proto_goTypes = []any{
-	(State)(0),          // 0: skep.v1.State
-	(Outcome)(0),        // 1: skep.v1.Outcome
-	(Stream)(0),         // 2: skep.v1.Stream
-	(*JobSpec)(nil),     // 3: skep.v1.JobSpec
-	(*Port)(nil),        // 4: skep.v1.Port
-	(*Axis)(nil),        // 5: skep.v1.Axis
-	(*List)(nil),        // 6: skep.v1.List
-	(*Values)(nil),      // 7: skep.v1.Values
-	(*Manifest)(nil),    // 8: skep.v1.Manifest
-	(*Entry)(nil),       // 9: skep.v1.Entry
-	(*FilePiece)(nil),   // 10: skep.v1.FilePiece
-	(*FilePieces)(nil),  // 11: skep.v1.FilePieces
-	(*Resources)(nil),   // 12: skep.v1.Resources
-	(*Environment)(nil), // 13: skep.v1.Environment
-	(*Counts)(nil),      // 14: skep.v1.Counts
-	(*Job)(nil),         // 15: skep.v1.Job
-	(*Attempt)(nil),     // 16: skep.v1.Attempt
-	(*Output)(nil),      // 17: skep.v1.Output
-	(*Task)(nil),        // 18: skep.v1.Task
-	nil,                 // 19: skep.v1.JobSpec.RequireEntry
-	nil,                 // 20: skep.v1.JobSpec.AllowEntry
-	nil,                 // 21: skep.v1.Resources.NamedEntry
+	(When)(0),           // 0: skep.v1.When
+	(Pause)(0),          // 1: skep.v1.Pause
+	(State)(0),          // 2: skep.v1.State
+	(Outcome)(0),        // 3: skep.v1.Outcome
+	(Stream)(0),         // 4: skep.v1.Stream
+	(*JobSpec)(nil),     // 5: skep.v1.JobSpec
+	(*After)(nil),       // 6: skep.v1.After
+	(*Progress)(nil),    // 7: skep.v1.Progress
+	(*Bytes)(nil),       // 8: skep.v1.Bytes
+	(*Port)(nil),        // 9: skep.v1.Port
+	(*Axis)(nil),        // 10: skep.v1.Axis
+	(*List)(nil),        // 11: skep.v1.List
+	(*Values)(nil),      // 12: skep.v1.Values
+	(*Manifest)(nil),    // 13: skep.v1.Manifest
+	(*Entry)(nil),       // 14: skep.v1.Entry
+	(*FilePiece)(nil),   // 15: skep.v1.FilePiece
+	(*FilePieces)(nil),  // 16: skep.v1.FilePieces
+	(*Resources)(nil),   // 17: skep.v1.Resources
+	(*Environment)(nil), // 18: skep.v1.Environment
+	(*Counts)(nil),      // 19: skep.v1.Counts
+	(*Job)(nil),         // 20: skep.v1.Job
+	(*Attempt)(nil),     // 21: skep.v1.Attempt
+	(*Output)(nil),      // 22: skep.v1.Output
+	(*Task)(nil),        // 23: skep.v1.Task
+	nil,                 // 24: skep.v1.JobSpec.RequireEntry
+	nil,                 // 25: skep.v1.JobSpec.AllowEntry
+	nil,                 // 26: skep.v1.Resources.NamedEntry
 }
 var file_job_proto_depIdxs = []int32{
-	5,  // 0: skep.v1.JobSpec.grid:type_name -> skep.v1.Axis
-	6,  // 1: skep.v1.JobSpec.list:type_name -> skep.v1.List
-	12, // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
-	19, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
-	4,  // 4: skep.v1.JobSpec.ports:type_name -> skep.v1.Port
-	20, // 5: skep.v1.JobSpec.allow:type_name -> skep.v1.JobSpec.AllowEntry
-	9,  // 6: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
-	10, // 7: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
-	21, // 8: skep.v1.Resources.named:type_name -> skep.v1.Resources.NamedEntry
-	0,  // 9: skep.v1.Job.state:type_name -> skep.v1.State
-	3,  // 10: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
-	14, // 11: skep.v1.Job.counts:type_name -> skep.v1.Counts
-	1,  // 12: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
-	17, // 13: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
-	17, // 14: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
-	0,  // 15: skep.v1.Task.state:type_name -> skep.v1.State
-	16, // 16: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	10, // 0: skep.v1.JobSpec.grid:type_name -> skep.v1.Axis
+	11, // 1: skep.v1.JobSpec.list:type_name -> skep.v1.List
+	17, // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
+	24, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
+	9,  // 4: skep.v1.JobSpec.ports:type_name -> skep.v1.Port
+	25, // 5: skep.v1.JobSpec.allow:type_name -> skep.v1.JobSpec.AllowEntry
+	6,  // 6: skep.v1.JobSpec.after:type_name -> skep.v1.After
+	0,  // 7: skep.v1.After.when:type_name -> skep.v1.When
+	14, // 8: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
+	15, // 9: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
+	26, // 10: skep.v1.Resources.named:type_name -> skep.v1.Resources.NamedEntry
+	2,  // 11: skep.v1.Job.state:type_name -> skep.v1.State
+	5,  // 12: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
+	19, // 13: skep.v1.Job.counts:type_name -> skep.v1.Counts
+	1,  // 14: skep.v1.Job.pause:type_name -> skep.v1.Pause
+	3,  // 15: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
+	22, // 16: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
+	22, // 17: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
+	2,  // 18: skep.v1.Task.state:type_name -> skep.v1.State
+	21, // 19: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -2047,8 +2516,8 @@ func file_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   19,
+			NumEnums:      5,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -60,8 +60,12 @@ const (
 	JobServiceReadOutputProcedure = "/skep.v1.JobService/ReadOutput"
 	// JobServiceWhyProcedure is the fully-qualified name of the JobService's Why RPC.
 	JobServiceWhyProcedure = "/skep.v1.JobService/Why"
+	// JobServiceReadFilesProcedure is the fully-qualified name of the JobService's ReadFiles RPC.
+	JobServiceReadFilesProcedure = "/skep.v1.JobService/ReadFiles"
 	// JobServiceCancelProcedure is the fully-qualified name of the JobService's Cancel RPC.
 	JobServiceCancelProcedure = "/skep.v1.JobService/Cancel"
+	// JobServicePauseProcedure is the fully-qualified name of the JobService's Pause RPC.
+	JobServicePauseProcedure = "/skep.v1.JobService/Pause"
 	// JobServiceRetryProcedure is the fully-qualified name of the JobService's Retry RPC.
 	JobServiceRetryProcedure = "/skep.v1.JobService/Retry"
 	// JobServiceSetProcedure is the fully-qualified name of the JobService's Set RPC.
@@ -95,7 +99,12 @@ type JobServiceClient interface {
 	// workers print comes along as standard error.
 	ReadOutput(context.Context, *ReadOutputRequest) (*connect.ServerStreamForClient[ReadOutputResponse], error)
 	Why(context.Context, *GetJobRequest) (*WhyResponse, error)
+	// ReadFiles sends collected files, as a tar archive.
+	ReadFiles(context.Context, *ReadFilesRequest) (*connect.ServerStreamForClient[Bytes], error)
+	// What is done to a job with steps is done to all of them.
 	Cancel(context.Context, *CancelRequest) (*Job, error)
+	// Pause also resumes.
+	Pause(context.Context, *PauseRequest) (*Job, error)
 	Retry(context.Context, *RetryRequest) (*RetryResponse, error)
 	Set(context.Context, *SetRequest) (*Job, error)
 	Remove(context.Context, *GetJobRequest) (*RemoveResponse, error)
@@ -196,10 +205,22 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("Why")),
 			connect.WithClientOptions(opts...),
 		),
+		readFiles: connect.NewClient[ReadFilesRequest, Bytes](
+			httpClient,
+			baseURL+JobServiceReadFilesProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ReadFiles")),
+			connect.WithClientOptions(opts...),
+		),
 		cancel: connect.NewClient[CancelRequest, Job](
 			httpClient,
 			baseURL+JobServiceCancelProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("Cancel")),
+			connect.WithClientOptions(opts...),
+		),
+		pause: connect.NewClient[PauseRequest, Job](
+			httpClient,
+			baseURL+JobServicePauseProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("Pause")),
 			connect.WithClientOptions(opts...),
 		),
 		retry: connect.NewClient[RetryRequest, RetryResponse](
@@ -239,7 +260,9 @@ type jobServiceClient struct {
 	listAttempts *connect.Client[ListAttemptsRequest, ListAttemptsResponse]
 	readOutput   *connect.Client[ReadOutputRequest, ReadOutputResponse]
 	why          *connect.Client[GetJobRequest, WhyResponse]
+	readFiles    *connect.Client[ReadFilesRequest, Bytes]
 	cancel       *connect.Client[CancelRequest, Job]
+	pause        *connect.Client[PauseRequest, Job]
 	retry        *connect.Client[RetryRequest, RetryResponse]
 	set          *connect.Client[SetRequest, Job]
 	remove       *connect.Client[GetJobRequest, RemoveResponse]
@@ -347,9 +370,23 @@ func (c *jobServiceClient) Why(ctx context.Context, req *GetJobRequest) (*WhyRes
 	return nil, err
 }
 
+// ReadFiles calls skep.v1.JobService.ReadFiles.
+func (c *jobServiceClient) ReadFiles(ctx context.Context, req *ReadFilesRequest) (*connect.ServerStreamForClient[Bytes], error) {
+	return c.readFiles.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // Cancel calls skep.v1.JobService.Cancel.
 func (c *jobServiceClient) Cancel(ctx context.Context, req *CancelRequest) (*Job, error) {
 	response, err := c.cancel.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Pause calls skep.v1.JobService.Pause.
+func (c *jobServiceClient) Pause(ctx context.Context, req *PauseRequest) (*Job, error) {
+	response, err := c.pause.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -408,7 +445,12 @@ type JobServiceHandler interface {
 	// workers print comes along as standard error.
 	ReadOutput(context.Context, *ReadOutputRequest, *connect.ServerStream[ReadOutputResponse]) error
 	Why(context.Context, *GetJobRequest) (*WhyResponse, error)
+	// ReadFiles sends collected files, as a tar archive.
+	ReadFiles(context.Context, *ReadFilesRequest, *connect.ServerStream[Bytes]) error
+	// What is done to a job with steps is done to all of them.
 	Cancel(context.Context, *CancelRequest) (*Job, error)
+	// Pause also resumes.
+	Pause(context.Context, *PauseRequest) (*Job, error)
 	Retry(context.Context, *RetryRequest) (*RetryResponse, error)
 	Set(context.Context, *SetRequest) (*Job, error)
 	Remove(context.Context, *GetJobRequest) (*RemoveResponse, error)
@@ -505,10 +547,22 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("Why")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceReadFilesHandler := connect.NewServerStreamHandlerSimple(
+		JobServiceReadFilesProcedure,
+		svc.ReadFiles,
+		connect.WithSchema(jobServiceMethods.ByName("ReadFiles")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceCancelHandler := connect.NewUnaryHandlerSimple(
 		JobServiceCancelProcedure,
 		svc.Cancel,
 		connect.WithSchema(jobServiceMethods.ByName("Cancel")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServicePauseHandler := connect.NewUnaryHandlerSimple(
+		JobServicePauseProcedure,
+		svc.Pause,
+		connect.WithSchema(jobServiceMethods.ByName("Pause")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceRetryHandler := connect.NewUnaryHandlerSimple(
@@ -559,8 +613,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceReadOutputHandler.ServeHTTP(w, r)
 		case JobServiceWhyProcedure:
 			jobServiceWhyHandler.ServeHTTP(w, r)
+		case JobServiceReadFilesProcedure:
+			jobServiceReadFilesHandler.ServeHTTP(w, r)
 		case JobServiceCancelProcedure:
 			jobServiceCancelHandler.ServeHTTP(w, r)
+		case JobServicePauseProcedure:
+			jobServicePauseHandler.ServeHTTP(w, r)
 		case JobServiceRetryProcedure:
 			jobServiceRetryHandler.ServeHTTP(w, r)
 		case JobServiceSetProcedure:
@@ -632,8 +690,16 @@ func (UnimplementedJobServiceHandler) Why(context.Context, *GetJobRequest) (*Why
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.Why is not implemented"))
 }
 
+func (UnimplementedJobServiceHandler) ReadFiles(context.Context, *ReadFilesRequest, *connect.ServerStream[Bytes]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.ReadFiles is not implemented"))
+}
+
 func (UnimplementedJobServiceHandler) Cancel(context.Context, *CancelRequest) (*Job, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.Cancel is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) Pause(context.Context, *PauseRequest) (*Job, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.JobService.Pause is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) Retry(context.Context, *RetryRequest) (*RetryResponse, error) {

@@ -29,7 +29,9 @@ type SubmitRequest struct {
 	Spec        *JobSpec     `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
 	Environment *Environment `protobuf:"bytes,3,opt,name=environment" json:"environment,omitempty"`
 	// The values of spec.list, row after row.
-	Values        []string `protobuf:"bytes,4,rep,name=values" json:"values,omitempty"`
+	Values []string `protobuf:"bytes,4,rep,name=values" json:"values,omitempty"`
+	// If the spec has steps, all that are within it, each directly followed by its own.
+	Steps         []*Step `protobuf:"bytes,5,rep,name=steps" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -92,6 +94,215 @@ func (x *SubmitRequest) GetValues() []string {
 	return nil
 }
 
+func (x *SubmitRequest) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+type Step struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many of the steps after this one are within it.
+	Within int64    `protobuf:"varint,1,opt,name=within" json:"within,omitempty"`
+	Spec   *JobSpec `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
+	Values []string `protobuf:"bytes,3,rep,name=values" json:"values,omitempty"`
+	// Variables as K=V, which replace those that the request's environment sets.
+	Set []string `protobuf:"bytes,4,rep,name=set" json:"set,omitempty"`
+	// Its tasks start from the node's variables.
+	EnvFromNode   bool `protobuf:"varint,5,opt,name=env_from_node,json=envFromNode" json:"env_from_node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_job_service_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Step) GetWithin() int64 {
+	if x != nil {
+		return x.Within
+	}
+	return 0
+}
+
+func (x *Step) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *Step) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Step) GetSet() []string {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
+func (x *Step) GetEnvFromNode() bool {
+	if x != nil {
+		return x.EnvFromNode
+	}
+	return false
+}
+
+type ReadFilesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// One task instead of all.
+	Index *int64 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
+	// The checkpoints instead.
+	Checkpoints   bool `protobuf:"varint,3,opt,name=checkpoints" json:"checkpoints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadFilesRequest) Reset() {
+	*x = ReadFilesRequest{}
+	mi := &file_job_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadFilesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadFilesRequest) ProtoMessage() {}
+
+func (x *ReadFilesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadFilesRequest.ProtoReflect.Descriptor instead.
+func (*ReadFilesRequest) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ReadFilesRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *ReadFilesRequest) GetIndex() int64 {
+	if x != nil && x.Index != nil {
+		return *x.Index
+	}
+	return 0
+}
+
+func (x *ReadFilesRequest) GetCheckpoints() bool {
+	if x != nil {
+		return x.Checkpoints
+	}
+	return false
+}
+
+type PauseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// One task instead of all.
+	Index         *int64 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
+	Pause         Pause  `protobuf:"varint,3,opt,name=pause,enum=skep.v1.Pause" json:"pause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_job_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PauseRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *PauseRequest) GetIndex() int64 {
+	if x != nil && x.Index != nil {
+		return *x.Index
+	}
+	return 0
+}
+
+func (x *PauseRequest) GetPause() Pause {
+	if x != nil {
+		return x.Pause
+	}
+	return Pause_PAUSE_NONE
+}
+
 type CheckRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Spec          *JobSpec               `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
@@ -101,7 +312,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_job_service_proto_msgTypes[1]
+	mi := &file_job_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -113,7 +324,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[1]
+	mi := &file_job_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -126,7 +337,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{1}
+	return file_job_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CheckRequest) GetSpec() *JobSpec {
@@ -147,7 +358,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_job_service_proto_msgTypes[2]
+	mi := &file_job_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -159,7 +370,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[2]
+	mi := &file_job_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -172,7 +383,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{2}
+	return file_job_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SubmitResponse) GetJob() int64 {
@@ -203,7 +414,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_job_service_proto_msgTypes[3]
+	mi := &file_job_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -215,7 +426,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[3]
+	mi := &file_job_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -228,7 +439,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{3}
+	return file_job_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AppendRequest) GetJob() int64 {
@@ -267,7 +478,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_job_service_proto_msgTypes[4]
+	mi := &file_job_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -279,7 +490,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[4]
+	mi := &file_job_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -292,7 +503,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{4}
+	return file_job_service_proto_rawDescGZIP(), []int{7}
 }
 
 type ReadResultsRequest struct {
@@ -306,7 +517,7 @@ type ReadResultsRequest struct {
 
 func (x *ReadResultsRequest) Reset() {
 	*x = ReadResultsRequest{}
-	mi := &file_job_service_proto_msgTypes[5]
+	mi := &file_job_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -318,7 +529,7 @@ func (x *ReadResultsRequest) String() string {
 func (*ReadResultsRequest) ProtoMessage() {}
 
 func (x *ReadResultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[5]
+	mi := &file_job_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -331,7 +542,7 @@ func (x *ReadResultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResultsRequest.ProtoReflect.Descriptor instead.
 func (*ReadResultsRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{5}
+	return file_job_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReadResultsRequest) GetJob() int64 {
@@ -359,7 +570,7 @@ type ReadResultsResponse struct {
 
 func (x *ReadResultsResponse) Reset() {
 	*x = ReadResultsResponse{}
-	mi := &file_job_service_proto_msgTypes[6]
+	mi := &file_job_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -371,7 +582,7 @@ func (x *ReadResultsResponse) String() string {
 func (*ReadResultsResponse) ProtoMessage() {}
 
 func (x *ReadResultsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[6]
+	mi := &file_job_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -384,7 +595,7 @@ func (x *ReadResultsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResultsResponse.ProtoReflect.Descriptor instead.
 func (*ReadResultsResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{6}
+	return file_job_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReadResultsResponse) GetResults() []*Result {
@@ -418,7 +629,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_job_service_proto_msgTypes[7]
+	mi := &file_job_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -430,7 +641,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[7]
+	mi := &file_job_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -443,7 +654,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{7}
+	return file_job_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Result) GetSequence() int64 {
@@ -497,7 +708,7 @@ type Hashes struct {
 
 func (x *Hashes) Reset() {
 	*x = Hashes{}
-	mi := &file_job_service_proto_msgTypes[8]
+	mi := &file_job_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +720,7 @@ func (x *Hashes) String() string {
 func (*Hashes) ProtoMessage() {}
 
 func (x *Hashes) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[8]
+	mi := &file_job_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +733,7 @@ func (x *Hashes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hashes.ProtoReflect.Descriptor instead.
 func (*Hashes) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{8}
+	return file_job_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Hashes) GetHashes() []string {
@@ -540,7 +751,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_job_service_proto_msgTypes[9]
+	mi := &file_job_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -552,7 +763,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[9]
+	mi := &file_job_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -565,19 +776,21 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{9}
+	return file_job_service_proto_rawDescGZIP(), []int{12}
 }
 
 type ListSharesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Shares        []*Share               `protobuf:"bytes,1,rep,name=shares" json:"shares,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Shares []*Share               `protobuf:"bytes,1,rep,name=shares" json:"shares,omitempty"`
+	// Those of shares that have ended.
+	Folders       []*Folder `protobuf:"bytes,2,rep,name=folders" json:"folders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListSharesResponse) Reset() {
 	*x = ListSharesResponse{}
-	mi := &file_job_service_proto_msgTypes[10]
+	mi := &file_job_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +802,7 @@ func (x *ListSharesResponse) String() string {
 func (*ListSharesResponse) ProtoMessage() {}
 
 func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[10]
+	mi := &file_job_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +815,7 @@ func (x *ListSharesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSharesResponse.ProtoReflect.Descriptor instead.
 func (*ListSharesResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{10}
+	return file_job_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListSharesResponse) GetShares() []*Share {
@@ -612,6 +825,91 @@ func (x *ListSharesResponse) GetShares() []*Share {
 	return nil
 }
 
+func (x *ListSharesResponse) GetFolders() []*Folder {
+	if x != nil {
+		return x.Folders
+	}
+	return nil
+}
+
+// Folder is a private folder that is kept on its node, because tasks left files in it.
+type Folder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	Node  string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
+	Path  string                 `protobuf:"bytes,3,opt,name=path" json:"path,omitempty"`
+	// A node says for how long, and the server until when.
+	LeftNs        int64 `protobuf:"varint,4,opt,name=left_ns,json=leftNs" json:"left_ns,omitempty"`
+	UntilAt       int64 `protobuf:"varint,5,opt,name=until_at,json=untilAt" json:"until_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Folder) Reset() {
+	*x = Folder{}
+	mi := &file_job_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Folder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Folder) ProtoMessage() {}
+
+func (x *Folder) ProtoReflect() protoreflect.Message {
+	mi := &file_job_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Folder.ProtoReflect.Descriptor instead.
+func (*Folder) Descriptor() ([]byte, []int) {
+	return file_job_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Folder) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *Folder) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Folder) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Folder) GetLeftNs() int64 {
+	if x != nil {
+		return x.LeftNs
+	}
+	return 0
+}
+
+func (x *Folder) GetUntilAt() int64 {
+	if x != nil {
+		return x.UntilAt
+	}
+	return 0
+}
+
 type Share struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
@@ -619,15 +917,22 @@ type Share struct {
 	Calls  int32 `protobuf:"varint,2,opt,name=calls" json:"calls,omitempty"`
 	InitNs int64 `protobuf:"varint,3,opt,name=init_ns,json=initNs" json:"init_ns,omitempty"`
 	// How many tasks it is running, and for how long between them.
-	Running       int64 `protobuf:"varint,4,opt,name=running" json:"running,omitempty"`
-	InFlightNs    int64 `protobuf:"varint,5,opt,name=in_flight_ns,json=inFlightNs" json:"in_flight_ns,omitempty"`
+	Running    int64 `protobuf:"varint,4,opt,name=running" json:"running,omitempty"`
+	InFlightNs int64 `protobuf:"varint,5,opt,name=in_flight_ns,json=inFlightNs" json:"in_flight_ns,omitempty"`
+	// The job, which may be a step of the one that was asked about, and the index of the task that runs.
+	Job      int64     `protobuf:"varint,6,opt,name=job" json:"job,omitempty"`
+	Index    int64     `protobuf:"varint,7,opt,name=index" json:"index,omitempty"`
+	Progress *Progress `protobuf:"bytes,8,opt,name=progress" json:"progress,omitempty"`
+	// When that task was last checkpointed in this attempt.
+	SavedAt       int64 `protobuf:"varint,9,opt,name=saved_at,json=savedAt" json:"saved_at,omitempty"`
+	Frozen        bool  `protobuf:"varint,10,opt,name=frozen" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_job_service_proto_msgTypes[11]
+	mi := &file_job_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +944,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[11]
+	mi := &file_job_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +957,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{11}
+	return file_job_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Share) GetNode() string {
@@ -690,6 +995,41 @@ func (x *Share) GetInFlightNs() int64 {
 	return 0
 }
 
+func (x *Share) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *Share) GetIndex() int64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Share) GetProgress() *Progress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+func (x *Share) GetSavedAt() int64 {
+	if x != nil {
+		return x.SavedAt
+	}
+	return 0
+}
+
+func (x *Share) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
+}
+
 type GetJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -699,7 +1039,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_job_service_proto_msgTypes[12]
+	mi := &file_job_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +1051,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[12]
+	mi := &file_job_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +1064,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{12}
+	return file_job_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetJobRequest) GetJob() int64 {
@@ -739,14 +1079,17 @@ type ListJobsRequest struct {
 	// Without it, only unfinished jobs and those that ended most recently.
 	All bool `protobuf:"varint,1,opt,name=all" json:"all,omitempty"`
 	// Only this user's.
-	User          string `protobuf:"bytes,2,opt,name=user" json:"user,omitempty"`
+	User string `protobuf:"bytes,2,opt,name=user" json:"user,omitempty"`
+	// Steps are listed only with this, or else all those within one job.
+	Steps         bool  `protobuf:"varint,3,opt,name=steps" json:"steps,omitempty"`
+	Within        int64 `protobuf:"varint,4,opt,name=within" json:"within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_job_service_proto_msgTypes[13]
+	mi := &file_job_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +1101,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[13]
+	mi := &file_job_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +1114,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{13}
+	return file_job_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListJobsRequest) GetAll() bool {
@@ -788,6 +1131,20 @@ func (x *ListJobsRequest) GetUser() string {
 	return ""
 }
 
+func (x *ListJobsRequest) GetSteps() bool {
+	if x != nil {
+		return x.Steps
+	}
+	return false
+}
+
+func (x *ListJobsRequest) GetWithin() int64 {
+	if x != nil {
+		return x.Within
+	}
+	return 0
+}
+
 type ListJobsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Jobs          []*Job                 `protobuf:"bytes,1,rep,name=jobs" json:"jobs,omitempty"`
@@ -797,7 +1154,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_job_service_proto_msgTypes[14]
+	mi := &file_job_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +1166,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[14]
+	mi := &file_job_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +1179,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{14}
+	return file_job_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -844,7 +1201,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_job_service_proto_msgTypes[15]
+	mi := &file_job_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1213,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[15]
+	mi := &file_job_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1226,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{15}
+	return file_job_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListTasksRequest) GetJob() int64 {
@@ -909,7 +1266,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_job_service_proto_msgTypes[16]
+	mi := &file_job_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +1278,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[16]
+	mi := &file_job_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1291,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{16}
+	return file_job_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -954,7 +1311,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_job_service_proto_msgTypes[17]
+	mi := &file_job_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -966,7 +1323,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[17]
+	mi := &file_job_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -979,7 +1336,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{17}
+	return file_job_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListAttemptsRequest) GetJob() int64 {
@@ -1006,7 +1363,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_job_service_proto_msgTypes[18]
+	mi := &file_job_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1375,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[18]
+	mi := &file_job_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1388,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{18}
+	return file_job_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -1064,7 +1421,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_job_service_proto_msgTypes[19]
+	mi := &file_job_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1433,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[19]
+	mi := &file_job_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1446,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{19}
+	return file_job_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReadOutputRequest) GetJob() int64 {
@@ -1163,7 +1520,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_job_service_proto_msgTypes[20]
+	mi := &file_job_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1532,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[20]
+	mi := &file_job_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1545,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{20}
+	return file_job_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Cursor) GetPosition() int64 {
@@ -1239,7 +1596,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_job_service_proto_msgTypes[21]
+	mi := &file_job_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1608,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[21]
+	mi := &file_job_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1621,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{21}
+	return file_job_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReadOutputResponse) GetPieces() []*Piece {
@@ -1306,7 +1663,7 @@ type Piece struct {
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_job_service_proto_msgTypes[22]
+	mi := &file_job_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1675,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[22]
+	mi := &file_job_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1688,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{22}
+	return file_job_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Piece) GetIndex() int64 {
@@ -1389,7 +1746,7 @@ type WhyResponse struct {
 
 func (x *WhyResponse) Reset() {
 	*x = WhyResponse{}
-	mi := &file_job_service_proto_msgTypes[23]
+	mi := &file_job_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1758,7 @@ func (x *WhyResponse) String() string {
 func (*WhyResponse) ProtoMessage() {}
 
 func (x *WhyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[23]
+	mi := &file_job_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1771,7 @@ func (x *WhyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyResponse.ProtoReflect.Descriptor instead.
 func (*WhyResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{23}
+	return file_job_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WhyResponse) GetState() State {
@@ -1444,14 +1801,16 @@ type CancelRequest struct {
 	// One task instead of all.
 	Index *int64 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
 	// With index, so many tasks from that one on.
-	Count         int64 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
+	Count int64 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
+	// Running tasks save their checkpoints and have their files collected. Otherwise those are discarded.
+	Keep          bool `protobuf:"varint,4,opt,name=keep" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_job_service_proto_msgTypes[24]
+	mi := &file_job_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1822,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[24]
+	mi := &file_job_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1835,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{24}
+	return file_job_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CancelRequest) GetJob() int64 {
@@ -1500,6 +1859,13 @@ func (x *CancelRequest) GetCount() int64 {
 	return 0
 }
 
+func (x *CancelRequest) GetKeep() bool {
+	if x != nil {
+		return x.Keep
+	}
+	return false
+}
+
 // Edit changes some fields of a job's spec.
 type Edit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1512,7 +1878,7 @@ type Edit struct {
 
 func (x *Edit) Reset() {
 	*x = Edit{}
-	mi := &file_job_service_proto_msgTypes[25]
+	mi := &file_job_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1890,7 @@ func (x *Edit) String() string {
 func (*Edit) ProtoMessage() {}
 
 func (x *Edit) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[25]
+	mi := &file_job_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1903,7 @@ func (x *Edit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edit.ProtoReflect.Descriptor instead.
 func (*Edit) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{25}
+	return file_job_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Edit) GetFields() []string {
@@ -1568,7 +1934,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_job_service_proto_msgTypes[26]
+	mi := &file_job_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1946,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[26]
+	mi := &file_job_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1593,7 +1959,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{26}
+	return file_job_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RetryRequest) GetJob() int64 {
@@ -1634,7 +2000,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_job_service_proto_msgTypes[27]
+	mi := &file_job_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +2012,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[27]
+	mi := &file_job_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +2025,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{27}
+	return file_job_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RetryResponse) GetTasks() int64 {
@@ -1679,7 +2045,7 @@ type SetRequest struct {
 
 func (x *SetRequest) Reset() {
 	*x = SetRequest{}
-	mi := &file_job_service_proto_msgTypes[28]
+	mi := &file_job_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +2057,7 @@ func (x *SetRequest) String() string {
 func (*SetRequest) ProtoMessage() {}
 
 func (x *SetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[28]
+	mi := &file_job_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +2070,7 @@ func (x *SetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRequest.ProtoReflect.Descriptor instead.
 func (*SetRequest) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{28}
+	return file_job_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SetRequest) GetJob() int64 {
@@ -1729,7 +2095,7 @@ type RemoveResponse struct {
 
 func (x *RemoveResponse) Reset() {
 	*x = RemoveResponse{}
-	mi := &file_job_service_proto_msgTypes[29]
+	mi := &file_job_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +2107,7 @@ func (x *RemoveResponse) String() string {
 func (*RemoveResponse) ProtoMessage() {}
 
 func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_job_service_proto_msgTypes[29]
+	mi := &file_job_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,19 +2120,34 @@ func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveResponse.ProtoReflect.Descriptor instead.
 func (*RemoveResponse) Descriptor() ([]byte, []int) {
-	return file_job_service_proto_rawDescGZIP(), []int{29}
+	return file_job_service_proto_rawDescGZIP(), []int{33}
 }
 
 var File_job_service_proto protoreflect.FileDescriptor
 
 const file_job_service_proto_rawDesc = "" +
 	"\n" +
-	"\x11job_service.proto\x12\askep.v1\x1a\tjob.proto\"\x97\x01\n" +
+	"\x11job_service.proto\x12\askep.v1\x1a\tjob.proto\"\xbc\x01\n" +
 	"\rSubmitRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x126\n" +
 	"\venvironment\x18\x03 \x01(\v2\x14.skep.v1.EnvironmentR\venvironment\x12\x16\n" +
-	"\x06values\x18\x04 \x03(\tR\x06values\"4\n" +
+	"\x06values\x18\x04 \x03(\tR\x06values\x12#\n" +
+	"\x05steps\x18\x05 \x03(\v2\r.skep.v1.StepR\x05steps\"\x92\x01\n" +
+	"\x04Step\x12\x16\n" +
+	"\x06within\x18\x01 \x01(\x03R\x06within\x12$\n" +
+	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x12\x16\n" +
+	"\x06values\x18\x03 \x03(\tR\x06values\x12\x10\n" +
+	"\x03set\x18\x04 \x03(\tR\x03set\x12\"\n" +
+	"\renv_from_node\x18\x05 \x01(\bR\venvFromNode\"c\n" +
+	"\x10ReadFilesRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1b\n" +
+	"\x05index\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05index\x12 \n" +
+	"\vcheckpoints\x18\x03 \x01(\bR\vcheckpoints\"c\n" +
+	"\fPauseRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1b\n" +
+	"\x05index\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05index\x12$\n" +
+	"\x05pause\x18\x03 \x01(\x0e2\x0e.skep.v1.PauseR\x05pause\"4\n" +
 	"\fCheckRequest\x12$\n" +
 	"\x04spec\x18\x01 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\":\n" +
 	"\x0eSubmitResponse\x12\x10\n" +
@@ -1793,21 +2174,36 @@ const file_job_service_proto_rawDesc = "" +
 	"\aattempt\x18\x06 \x01(\v2\x10.skep.v1.AttemptR\aattempt\" \n" +
 	"\x06Hashes\x12\x16\n" +
 	"\x06hashes\x18\x01 \x03(\tR\x06hashes\"\x10\n" +
-	"\x0eUploadResponse\"<\n" +
+	"\x0eUploadResponse\"g\n" +
 	"\x12ListSharesResponse\x12&\n" +
-	"\x06shares\x18\x01 \x03(\v2\x0e.skep.v1.ShareR\x06shares\"\x86\x01\n" +
+	"\x06shares\x18\x01 \x03(\v2\x0e.skep.v1.ShareR\x06shares\x12)\n" +
+	"\afolders\x18\x02 \x03(\v2\x0f.skep.v1.FolderR\afolders\"v\n" +
+	"\x06Folder\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\x12\x17\n" +
+	"\aleft_ns\x18\x04 \x01(\x03R\x06leftNs\x12\x19\n" +
+	"\buntil_at\x18\x05 \x01(\x03R\auntilAt\"\x90\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05calls\x18\x02 \x01(\x05R\x05calls\x12\x17\n" +
 	"\ainit_ns\x18\x03 \x01(\x03R\x06initNs\x12\x18\n" +
 	"\arunning\x18\x04 \x01(\x03R\arunning\x12 \n" +
 	"\fin_flight_ns\x18\x05 \x01(\x03R\n" +
-	"inFlightNs\"!\n" +
+	"inFlightNs\x12\x10\n" +
+	"\x03job\x18\x06 \x01(\x03R\x03job\x12\x14\n" +
+	"\x05index\x18\a \x01(\x03R\x05index\x12-\n" +
+	"\bprogress\x18\b \x01(\v2\x11.skep.v1.ProgressR\bprogress\x12\x19\n" +
+	"\bsaved_at\x18\t \x01(\x03R\asavedAt\x12\x16\n" +
+	"\x06frozen\x18\n" +
+	" \x01(\bR\x06frozen\"!\n" +
 	"\rGetJobRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\"7\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\"e\n" +
 	"\x0fListJobsRequest\x12\x10\n" +
 	"\x03all\x18\x01 \x01(\bR\x03all\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\tR\x04user\"4\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
+	"\x05steps\x18\x03 \x01(\bR\x05steps\x12\x16\n" +
+	"\x06within\x18\x04 \x01(\x03R\x06within\"4\n" +
 	"\x10ListJobsResponse\x12 \n" +
 	"\x04jobs\x18\x01 \x03(\v2\f.skep.v1.JobR\x04jobs\"}\n" +
 	"\x10ListTasksRequest\x12\x10\n" +
@@ -1853,11 +2249,12 @@ const file_job_service_proto_rawDesc = "" +
 	"\x05state\x18\x01 \x01(\x0e2\x0e.skep.v1.StateR\x05state\x12\x18\n" +
 	"\areasons\x18\x02 \x03(\tR\areasons\x12\x1f\n" +
 	"\vexpected_at\x18\x03 \x01(\x03R\n" +
-	"expectedAt\"T\n" +
+	"expectedAt\"h\n" +
 	"\rCancelRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1b\n" +
 	"\x05index\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05index\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\x03R\x05count\"D\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\x12\x12\n" +
+	"\x04keep\x18\x04 \x01(\bR\x04keep\"D\n" +
 	"\x04Edit\x12\x16\n" +
 	"\x06fields\x18\x01 \x03(\tR\x06fields\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\"r\n" +
@@ -1872,7 +2269,7 @@ const file_job_service_proto_rawDesc = "" +
 	"SetRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12!\n" +
 	"\x04edit\x18\x02 \x01(\v2\r.skep.v1.EditR\x04edit\"\x10\n" +
-	"\x0eRemoveResponse2\xba\b\n" +
+	"\x0eRemoveResponse2\xa2\t\n" +
 	"\n" +
 	"JobService\x129\n" +
 	"\x06Submit\x12\x16.skep.v1.SubmitRequest\x1a\x17.skep.v1.SubmitResponse\x127\n" +
@@ -1890,8 +2287,10 @@ const file_job_service_proto_rawDesc = "" +
 	"\fListAttempts\x12\x1c.skep.v1.ListAttemptsRequest\x1a\x1d.skep.v1.ListAttemptsResponse\x12G\n" +
 	"\n" +
 	"ReadOutput\x12\x1a.skep.v1.ReadOutputRequest\x1a\x1b.skep.v1.ReadOutputResponse0\x01\x123\n" +
-	"\x03Why\x12\x16.skep.v1.GetJobRequest\x1a\x14.skep.v1.WhyResponse\x12.\n" +
-	"\x06Cancel\x12\x16.skep.v1.CancelRequest\x1a\f.skep.v1.Job\x126\n" +
+	"\x03Why\x12\x16.skep.v1.GetJobRequest\x1a\x14.skep.v1.WhyResponse\x128\n" +
+	"\tReadFiles\x12\x19.skep.v1.ReadFilesRequest\x1a\x0e.skep.v1.Bytes0\x01\x12.\n" +
+	"\x06Cancel\x12\x16.skep.v1.CancelRequest\x1a\f.skep.v1.Job\x12,\n" +
+	"\x05Pause\x12\x15.skep.v1.PauseRequest\x1a\f.skep.v1.Job\x126\n" +
 	"\x05Retry\x12\x15.skep.v1.RetryRequest\x1a\x16.skep.v1.RetryResponse\x12(\n" +
 	"\x03Set\x12\x13.skep.v1.SetRequest\x1a\f.skep.v1.Job\x129\n" +
 	"\x06Remove\x12\x16.skep.v1.GetJobRequest\x1a\x17.skep.v1.RemoveResponseB*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
@@ -1908,113 +2307,129 @@ func file_job_service_proto_rawDescGZIP() []byte {
 	return file_job_service_proto_rawDescData
 }
 
-var file_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_job_service_proto_goTypes = []any{
 	(*SubmitRequest)(nil),        // 0: skep.v1.SubmitRequest
-	(*CheckRequest)(nil),         // 1: skep.v1.CheckRequest
-	(*SubmitResponse)(nil),       // 2: skep.v1.SubmitResponse
-	(*AppendRequest)(nil),        // 3: skep.v1.AppendRequest
-	(*AppendResponse)(nil),       // 4: skep.v1.AppendResponse
-	(*ReadResultsRequest)(nil),   // 5: skep.v1.ReadResultsRequest
-	(*ReadResultsResponse)(nil),  // 6: skep.v1.ReadResultsResponse
-	(*Result)(nil),               // 7: skep.v1.Result
-	(*Hashes)(nil),               // 8: skep.v1.Hashes
-	(*UploadResponse)(nil),       // 9: skep.v1.UploadResponse
-	(*ListSharesResponse)(nil),   // 10: skep.v1.ListSharesResponse
-	(*Share)(nil),                // 11: skep.v1.Share
-	(*GetJobRequest)(nil),        // 12: skep.v1.GetJobRequest
-	(*ListJobsRequest)(nil),      // 13: skep.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),     // 14: skep.v1.ListJobsResponse
-	(*ListTasksRequest)(nil),     // 15: skep.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),    // 16: skep.v1.ListTasksResponse
-	(*ListAttemptsRequest)(nil),  // 17: skep.v1.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil), // 18: skep.v1.ListAttemptsResponse
-	(*ReadOutputRequest)(nil),    // 19: skep.v1.ReadOutputRequest
-	(*Cursor)(nil),               // 20: skep.v1.Cursor
-	(*ReadOutputResponse)(nil),   // 21: skep.v1.ReadOutputResponse
-	(*Piece)(nil),                // 22: skep.v1.Piece
-	(*WhyResponse)(nil),          // 23: skep.v1.WhyResponse
-	(*CancelRequest)(nil),        // 24: skep.v1.CancelRequest
-	(*Edit)(nil),                 // 25: skep.v1.Edit
-	(*RetryRequest)(nil),         // 26: skep.v1.RetryRequest
-	(*RetryResponse)(nil),        // 27: skep.v1.RetryResponse
-	(*SetRequest)(nil),           // 28: skep.v1.SetRequest
-	(*RemoveResponse)(nil),       // 29: skep.v1.RemoveResponse
-	(*JobSpec)(nil),              // 30: skep.v1.JobSpec
-	(*Environment)(nil),          // 31: skep.v1.Environment
-	(*Values)(nil),               // 32: skep.v1.Values
-	(*Job)(nil),                  // 33: skep.v1.Job
-	(State)(0),                   // 34: skep.v1.State
-	(*Attempt)(nil),              // 35: skep.v1.Attempt
-	(*Task)(nil),                 // 36: skep.v1.Task
-	(Stream)(0),                  // 37: skep.v1.Stream
-	(*FilePieces)(nil),           // 38: skep.v1.FilePieces
+	(*Step)(nil),                 // 1: skep.v1.Step
+	(*ReadFilesRequest)(nil),     // 2: skep.v1.ReadFilesRequest
+	(*PauseRequest)(nil),         // 3: skep.v1.PauseRequest
+	(*CheckRequest)(nil),         // 4: skep.v1.CheckRequest
+	(*SubmitResponse)(nil),       // 5: skep.v1.SubmitResponse
+	(*AppendRequest)(nil),        // 6: skep.v1.AppendRequest
+	(*AppendResponse)(nil),       // 7: skep.v1.AppendResponse
+	(*ReadResultsRequest)(nil),   // 8: skep.v1.ReadResultsRequest
+	(*ReadResultsResponse)(nil),  // 9: skep.v1.ReadResultsResponse
+	(*Result)(nil),               // 10: skep.v1.Result
+	(*Hashes)(nil),               // 11: skep.v1.Hashes
+	(*UploadResponse)(nil),       // 12: skep.v1.UploadResponse
+	(*ListSharesResponse)(nil),   // 13: skep.v1.ListSharesResponse
+	(*Folder)(nil),               // 14: skep.v1.Folder
+	(*Share)(nil),                // 15: skep.v1.Share
+	(*GetJobRequest)(nil),        // 16: skep.v1.GetJobRequest
+	(*ListJobsRequest)(nil),      // 17: skep.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),     // 18: skep.v1.ListJobsResponse
+	(*ListTasksRequest)(nil),     // 19: skep.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),    // 20: skep.v1.ListTasksResponse
+	(*ListAttemptsRequest)(nil),  // 21: skep.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil), // 22: skep.v1.ListAttemptsResponse
+	(*ReadOutputRequest)(nil),    // 23: skep.v1.ReadOutputRequest
+	(*Cursor)(nil),               // 24: skep.v1.Cursor
+	(*ReadOutputResponse)(nil),   // 25: skep.v1.ReadOutputResponse
+	(*Piece)(nil),                // 26: skep.v1.Piece
+	(*WhyResponse)(nil),          // 27: skep.v1.WhyResponse
+	(*CancelRequest)(nil),        // 28: skep.v1.CancelRequest
+	(*Edit)(nil),                 // 29: skep.v1.Edit
+	(*RetryRequest)(nil),         // 30: skep.v1.RetryRequest
+	(*RetryResponse)(nil),        // 31: skep.v1.RetryResponse
+	(*SetRequest)(nil),           // 32: skep.v1.SetRequest
+	(*RemoveResponse)(nil),       // 33: skep.v1.RemoveResponse
+	(*JobSpec)(nil),              // 34: skep.v1.JobSpec
+	(*Environment)(nil),          // 35: skep.v1.Environment
+	(Pause)(0),                   // 36: skep.v1.Pause
+	(*Values)(nil),               // 37: skep.v1.Values
+	(*Job)(nil),                  // 38: skep.v1.Job
+	(State)(0),                   // 39: skep.v1.State
+	(*Attempt)(nil),              // 40: skep.v1.Attempt
+	(*Progress)(nil),             // 41: skep.v1.Progress
+	(*Task)(nil),                 // 42: skep.v1.Task
+	(Stream)(0),                  // 43: skep.v1.Stream
+	(*FilePieces)(nil),           // 44: skep.v1.FilePieces
+	(*Bytes)(nil),                // 45: skep.v1.Bytes
 }
 var file_job_service_proto_depIdxs = []int32{
-	30, // 0: skep.v1.SubmitRequest.spec:type_name -> skep.v1.JobSpec
-	31, // 1: skep.v1.SubmitRequest.environment:type_name -> skep.v1.Environment
-	30, // 2: skep.v1.CheckRequest.spec:type_name -> skep.v1.JobSpec
-	32, // 3: skep.v1.AppendRequest.items:type_name -> skep.v1.Values
-	7,  // 4: skep.v1.ReadResultsResponse.results:type_name -> skep.v1.Result
-	33, // 5: skep.v1.ReadResultsResponse.job:type_name -> skep.v1.Job
-	34, // 6: skep.v1.Result.state:type_name -> skep.v1.State
-	35, // 7: skep.v1.Result.attempt:type_name -> skep.v1.Attempt
-	11, // 8: skep.v1.ListSharesResponse.shares:type_name -> skep.v1.Share
-	33, // 9: skep.v1.ListJobsResponse.jobs:type_name -> skep.v1.Job
-	34, // 10: skep.v1.ListTasksRequest.state:type_name -> skep.v1.State
-	36, // 11: skep.v1.ListTasksResponse.tasks:type_name -> skep.v1.Task
-	35, // 12: skep.v1.ListAttemptsResponse.attempts:type_name -> skep.v1.Attempt
-	37, // 13: skep.v1.ReadOutputRequest.stream:type_name -> skep.v1.Stream
-	20, // 14: skep.v1.ReadOutputRequest.cursor:type_name -> skep.v1.Cursor
-	22, // 15: skep.v1.ReadOutputResponse.pieces:type_name -> skep.v1.Piece
-	20, // 16: skep.v1.ReadOutputResponse.cursor:type_name -> skep.v1.Cursor
-	33, // 17: skep.v1.ReadOutputResponse.job:type_name -> skep.v1.Job
-	37, // 18: skep.v1.Piece.stream:type_name -> skep.v1.Stream
-	34, // 19: skep.v1.WhyResponse.state:type_name -> skep.v1.State
-	30, // 20: skep.v1.Edit.spec:type_name -> skep.v1.JobSpec
-	25, // 21: skep.v1.RetryRequest.edit:type_name -> skep.v1.Edit
-	25, // 22: skep.v1.SetRequest.edit:type_name -> skep.v1.Edit
-	0,  // 23: skep.v1.JobService.Submit:input_type -> skep.v1.SubmitRequest
-	1,  // 24: skep.v1.JobService.Check:input_type -> skep.v1.CheckRequest
-	3,  // 25: skep.v1.JobService.Append:input_type -> skep.v1.AppendRequest
-	5,  // 26: skep.v1.JobService.ReadResults:input_type -> skep.v1.ReadResultsRequest
-	8,  // 27: skep.v1.JobService.FindMissing:input_type -> skep.v1.Hashes
-	38, // 28: skep.v1.JobService.Upload:input_type -> skep.v1.FilePieces
-	12, // 29: skep.v1.JobService.ListShares:input_type -> skep.v1.GetJobRequest
-	12, // 30: skep.v1.JobService.GetJob:input_type -> skep.v1.GetJobRequest
-	12, // 31: skep.v1.JobService.WatchJob:input_type -> skep.v1.GetJobRequest
-	13, // 32: skep.v1.JobService.ListJobs:input_type -> skep.v1.ListJobsRequest
-	15, // 33: skep.v1.JobService.ListTasks:input_type -> skep.v1.ListTasksRequest
-	17, // 34: skep.v1.JobService.ListAttempts:input_type -> skep.v1.ListAttemptsRequest
-	19, // 35: skep.v1.JobService.ReadOutput:input_type -> skep.v1.ReadOutputRequest
-	12, // 36: skep.v1.JobService.Why:input_type -> skep.v1.GetJobRequest
-	24, // 37: skep.v1.JobService.Cancel:input_type -> skep.v1.CancelRequest
-	26, // 38: skep.v1.JobService.Retry:input_type -> skep.v1.RetryRequest
-	28, // 39: skep.v1.JobService.Set:input_type -> skep.v1.SetRequest
-	12, // 40: skep.v1.JobService.Remove:input_type -> skep.v1.GetJobRequest
-	2,  // 41: skep.v1.JobService.Submit:output_type -> skep.v1.SubmitResponse
-	2,  // 42: skep.v1.JobService.Check:output_type -> skep.v1.SubmitResponse
-	4,  // 43: skep.v1.JobService.Append:output_type -> skep.v1.AppendResponse
-	6,  // 44: skep.v1.JobService.ReadResults:output_type -> skep.v1.ReadResultsResponse
-	8,  // 45: skep.v1.JobService.FindMissing:output_type -> skep.v1.Hashes
-	9,  // 46: skep.v1.JobService.Upload:output_type -> skep.v1.UploadResponse
-	10, // 47: skep.v1.JobService.ListShares:output_type -> skep.v1.ListSharesResponse
-	33, // 48: skep.v1.JobService.GetJob:output_type -> skep.v1.Job
-	33, // 49: skep.v1.JobService.WatchJob:output_type -> skep.v1.Job
-	14, // 50: skep.v1.JobService.ListJobs:output_type -> skep.v1.ListJobsResponse
-	16, // 51: skep.v1.JobService.ListTasks:output_type -> skep.v1.ListTasksResponse
-	18, // 52: skep.v1.JobService.ListAttempts:output_type -> skep.v1.ListAttemptsResponse
-	21, // 53: skep.v1.JobService.ReadOutput:output_type -> skep.v1.ReadOutputResponse
-	23, // 54: skep.v1.JobService.Why:output_type -> skep.v1.WhyResponse
-	33, // 55: skep.v1.JobService.Cancel:output_type -> skep.v1.Job
-	27, // 56: skep.v1.JobService.Retry:output_type -> skep.v1.RetryResponse
-	33, // 57: skep.v1.JobService.Set:output_type -> skep.v1.Job
-	29, // 58: skep.v1.JobService.Remove:output_type -> skep.v1.RemoveResponse
-	41, // [41:59] is the sub-list for method output_type
-	23, // [23:41] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	34, // 0: skep.v1.SubmitRequest.spec:type_name -> skep.v1.JobSpec
+	35, // 1: skep.v1.SubmitRequest.environment:type_name -> skep.v1.Environment
+	1,  // 2: skep.v1.SubmitRequest.steps:type_name -> skep.v1.Step
+	34, // 3: skep.v1.Step.spec:type_name -> skep.v1.JobSpec
+	36, // 4: skep.v1.PauseRequest.pause:type_name -> skep.v1.Pause
+	34, // 5: skep.v1.CheckRequest.spec:type_name -> skep.v1.JobSpec
+	37, // 6: skep.v1.AppendRequest.items:type_name -> skep.v1.Values
+	10, // 7: skep.v1.ReadResultsResponse.results:type_name -> skep.v1.Result
+	38, // 8: skep.v1.ReadResultsResponse.job:type_name -> skep.v1.Job
+	39, // 9: skep.v1.Result.state:type_name -> skep.v1.State
+	40, // 10: skep.v1.Result.attempt:type_name -> skep.v1.Attempt
+	15, // 11: skep.v1.ListSharesResponse.shares:type_name -> skep.v1.Share
+	14, // 12: skep.v1.ListSharesResponse.folders:type_name -> skep.v1.Folder
+	41, // 13: skep.v1.Share.progress:type_name -> skep.v1.Progress
+	38, // 14: skep.v1.ListJobsResponse.jobs:type_name -> skep.v1.Job
+	39, // 15: skep.v1.ListTasksRequest.state:type_name -> skep.v1.State
+	42, // 16: skep.v1.ListTasksResponse.tasks:type_name -> skep.v1.Task
+	40, // 17: skep.v1.ListAttemptsResponse.attempts:type_name -> skep.v1.Attempt
+	43, // 18: skep.v1.ReadOutputRequest.stream:type_name -> skep.v1.Stream
+	24, // 19: skep.v1.ReadOutputRequest.cursor:type_name -> skep.v1.Cursor
+	26, // 20: skep.v1.ReadOutputResponse.pieces:type_name -> skep.v1.Piece
+	24, // 21: skep.v1.ReadOutputResponse.cursor:type_name -> skep.v1.Cursor
+	38, // 22: skep.v1.ReadOutputResponse.job:type_name -> skep.v1.Job
+	43, // 23: skep.v1.Piece.stream:type_name -> skep.v1.Stream
+	39, // 24: skep.v1.WhyResponse.state:type_name -> skep.v1.State
+	34, // 25: skep.v1.Edit.spec:type_name -> skep.v1.JobSpec
+	29, // 26: skep.v1.RetryRequest.edit:type_name -> skep.v1.Edit
+	29, // 27: skep.v1.SetRequest.edit:type_name -> skep.v1.Edit
+	0,  // 28: skep.v1.JobService.Submit:input_type -> skep.v1.SubmitRequest
+	4,  // 29: skep.v1.JobService.Check:input_type -> skep.v1.CheckRequest
+	6,  // 30: skep.v1.JobService.Append:input_type -> skep.v1.AppendRequest
+	8,  // 31: skep.v1.JobService.ReadResults:input_type -> skep.v1.ReadResultsRequest
+	11, // 32: skep.v1.JobService.FindMissing:input_type -> skep.v1.Hashes
+	44, // 33: skep.v1.JobService.Upload:input_type -> skep.v1.FilePieces
+	16, // 34: skep.v1.JobService.ListShares:input_type -> skep.v1.GetJobRequest
+	16, // 35: skep.v1.JobService.GetJob:input_type -> skep.v1.GetJobRequest
+	16, // 36: skep.v1.JobService.WatchJob:input_type -> skep.v1.GetJobRequest
+	17, // 37: skep.v1.JobService.ListJobs:input_type -> skep.v1.ListJobsRequest
+	19, // 38: skep.v1.JobService.ListTasks:input_type -> skep.v1.ListTasksRequest
+	21, // 39: skep.v1.JobService.ListAttempts:input_type -> skep.v1.ListAttemptsRequest
+	23, // 40: skep.v1.JobService.ReadOutput:input_type -> skep.v1.ReadOutputRequest
+	16, // 41: skep.v1.JobService.Why:input_type -> skep.v1.GetJobRequest
+	2,  // 42: skep.v1.JobService.ReadFiles:input_type -> skep.v1.ReadFilesRequest
+	28, // 43: skep.v1.JobService.Cancel:input_type -> skep.v1.CancelRequest
+	3,  // 44: skep.v1.JobService.Pause:input_type -> skep.v1.PauseRequest
+	30, // 45: skep.v1.JobService.Retry:input_type -> skep.v1.RetryRequest
+	32, // 46: skep.v1.JobService.Set:input_type -> skep.v1.SetRequest
+	16, // 47: skep.v1.JobService.Remove:input_type -> skep.v1.GetJobRequest
+	5,  // 48: skep.v1.JobService.Submit:output_type -> skep.v1.SubmitResponse
+	5,  // 49: skep.v1.JobService.Check:output_type -> skep.v1.SubmitResponse
+	7,  // 50: skep.v1.JobService.Append:output_type -> skep.v1.AppendResponse
+	9,  // 51: skep.v1.JobService.ReadResults:output_type -> skep.v1.ReadResultsResponse
+	11, // 52: skep.v1.JobService.FindMissing:output_type -> skep.v1.Hashes
+	12, // 53: skep.v1.JobService.Upload:output_type -> skep.v1.UploadResponse
+	13, // 54: skep.v1.JobService.ListShares:output_type -> skep.v1.ListSharesResponse
+	38, // 55: skep.v1.JobService.GetJob:output_type -> skep.v1.Job
+	38, // 56: skep.v1.JobService.WatchJob:output_type -> skep.v1.Job
+	18, // 57: skep.v1.JobService.ListJobs:output_type -> skep.v1.ListJobsResponse
+	20, // 58: skep.v1.JobService.ListTasks:output_type -> skep.v1.ListTasksResponse
+	22, // 59: skep.v1.JobService.ListAttempts:output_type -> skep.v1.ListAttemptsResponse
+	25, // 60: skep.v1.JobService.ReadOutput:output_type -> skep.v1.ReadOutputResponse
+	27, // 61: skep.v1.JobService.Why:output_type -> skep.v1.WhyResponse
+	45, // 62: skep.v1.JobService.ReadFiles:output_type -> skep.v1.Bytes
+	38, // 63: skep.v1.JobService.Cancel:output_type -> skep.v1.Job
+	38, // 64: skep.v1.JobService.Pause:output_type -> skep.v1.Job
+	31, // 65: skep.v1.JobService.Retry:output_type -> skep.v1.RetryResponse
+	38, // 66: skep.v1.JobService.Set:output_type -> skep.v1.Job
+	33, // 67: skep.v1.JobService.Remove:output_type -> skep.v1.RemoveResponse
+	48, // [48:68] is the sub-list for method output_type
+	28, // [28:48] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_job_service_proto_init() }
@@ -2029,7 +2444,7 @@ func file_job_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_service_proto_rawDesc), len(file_job_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

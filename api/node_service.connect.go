@@ -38,6 +38,8 @@ const (
 	NodeServiceAttachProcedure = "/skep.v1.NodeService/Attach"
 	// NodeServiceFetchProcedure is the fully-qualified name of the NodeService's Fetch RPC.
 	NodeServiceFetchProcedure = "/skep.v1.NodeService/Fetch"
+	// NodeServiceProvideProcedure is the fully-qualified name of the NodeService's Provide RPC.
+	NodeServiceProvideProcedure = "/skep.v1.NodeService/Provide"
 )
 
 // NodeServiceClient is a client for the skep.v1.NodeService service.
@@ -48,6 +50,8 @@ type NodeServiceClient interface {
 	Attach(context.Context) (*connect.BidiStreamForClientSimple[Report, Orders], error)
 	// Fetch sends files that belong to the job of one of the node's shares.
 	Fetch(context.Context, *FetchRequest) (*connect.ServerStreamForClient[FilePieces], error)
+	// Provide sends, as a tar archive, what tasks start from in one of the node's shares. That may be nothing.
+	Provide(context.Context, *ProvideRequest) (*connect.ServerStreamForClient[Bytes], error)
 }
 
 // NewNodeServiceClient constructs a client for the skep.v1.NodeService service. By default, it uses
@@ -79,14 +83,21 @@ func NewNodeServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(nodeServiceMethods.ByName("Fetch")),
 			connect.WithClientOptions(opts...),
 		),
+		provide: connect.NewClient[ProvideRequest, Bytes](
+			httpClient,
+			baseURL+NodeServiceProvideProcedure,
+			connect.WithSchema(nodeServiceMethods.ByName("Provide")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // nodeServiceClient implements NodeServiceClient.
 type nodeServiceClient struct {
-	join   *connect.Client[JoinRequest, JoinResponse]
-	attach *connect.Client[Report, Orders]
-	fetch  *connect.Client[FetchRequest, FilePieces]
+	join    *connect.Client[JoinRequest, JoinResponse]
+	attach  *connect.Client[Report, Orders]
+	fetch   *connect.Client[FetchRequest, FilePieces]
+	provide *connect.Client[ProvideRequest, Bytes]
 }
 
 // Join calls skep.v1.NodeService.Join.
@@ -108,6 +119,11 @@ func (c *nodeServiceClient) Fetch(ctx context.Context, req *FetchRequest) (*conn
 	return c.fetch.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// Provide calls skep.v1.NodeService.Provide.
+func (c *nodeServiceClient) Provide(ctx context.Context, req *ProvideRequest) (*connect.ServerStreamForClient[Bytes], error) {
+	return c.provide.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // NodeServiceHandler is an implementation of the skep.v1.NodeService service.
 type NodeServiceHandler interface {
 	// Join trades an invitation for a node identity. Repeating it with the same secret is harmless.
@@ -116,6 +132,8 @@ type NodeServiceHandler interface {
 	Attach(context.Context, *connect.BidiStream[Report, Orders]) error
 	// Fetch sends files that belong to the job of one of the node's shares.
 	Fetch(context.Context, *FetchRequest, *connect.ServerStream[FilePieces]) error
+	// Provide sends, as a tar archive, what tasks start from in one of the node's shares. That may be nothing.
+	Provide(context.Context, *ProvideRequest, *connect.ServerStream[Bytes]) error
 }
 
 // NewNodeServiceHandler builds an HTTP handler from the service implementation. It returns the path
@@ -143,6 +161,12 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(nodeServiceMethods.ByName("Fetch")),
 		connect.WithHandlerOptions(opts...),
 	)
+	nodeServiceProvideHandler := connect.NewServerStreamHandlerSimple(
+		NodeServiceProvideProcedure,
+		svc.Provide,
+		connect.WithSchema(nodeServiceMethods.ByName("Provide")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skep.v1.NodeService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case NodeServiceJoinProcedure:
@@ -151,6 +175,8 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 			nodeServiceAttachHandler.ServeHTTP(w, r)
 		case NodeServiceFetchProcedure:
 			nodeServiceFetchHandler.ServeHTTP(w, r)
+		case NodeServiceProvideProcedure:
+			nodeServiceProvideHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -170,4 +196,8 @@ func (UnimplementedNodeServiceHandler) Attach(context.Context, *connect.BidiStre
 
 func (UnimplementedNodeServiceHandler) Fetch(context.Context, *FetchRequest, *connect.ServerStream[FilePieces]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.NodeService.Fetch is not implemented"))
+}
+
+func (UnimplementedNodeServiceHandler) Provide(context.Context, *ProvideRequest, *connect.ServerStream[Bytes]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("skep.v1.NodeService.Provide is not implemented"))
 }

@@ -21,6 +21,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ProvideRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Share int64                  `protobuf:"varint,1,opt,name=share" json:"share,omitempty"`
+	// Without it, the inputs that all the job's tasks have. With it, that task's own inputs and its checkpoint.
+	Position      *int64 `protobuf:"varint,2,opt,name=position" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProvideRequest) Reset() {
+	*x = ProvideRequest{}
+	mi := &file_node_service_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProvideRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProvideRequest) ProtoMessage() {}
+
+func (x *ProvideRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProvideRequest.ProtoReflect.Descriptor instead.
+func (*ProvideRequest) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *ProvideRequest) GetShare() int64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *ProvideRequest) GetPosition() int64 {
+	if x != nil && x.Position != nil {
+		return *x.Position
+	}
+	return 0
+}
+
 type FetchRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Share         int64                  `protobuf:"varint,1,opt,name=share" json:"share,omitempty"`
@@ -31,7 +84,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_node_service_proto_msgTypes[0]
+	mi := &file_node_service_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43,7 +96,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[0]
+	mi := &file_node_service_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -56,7 +109,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{0}
+	return file_node_service_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *FetchRequest) GetShare() int64 {
@@ -86,7 +139,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_node_service_proto_msgTypes[1]
+	mi := &file_node_service_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -98,7 +151,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[1]
+	mi := &file_node_service_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -111,7 +164,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{1}
+	return file_node_service_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *JoinRequest) GetName() string {
@@ -144,7 +197,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_node_service_proto_msgTypes[2]
+	mi := &file_node_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -156,7 +209,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[2]
+	mi := &file_node_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -169,7 +222,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{2}
+	return file_node_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *JoinResponse) GetName() string {
@@ -196,7 +249,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_node_service_proto_msgTypes[3]
+	mi := &file_node_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -208,7 +261,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[3]
+	mi := &file_node_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -221,7 +274,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{3}
+	return file_node_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Report) GetHello() *Hello {
@@ -278,7 +331,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_node_service_proto_msgTypes[4]
+	mi := &file_node_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -290,7 +343,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[4]
+	mi := &file_node_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -303,7 +356,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{4}
+	return file_node_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Hello) GetProtocol() int32 {
@@ -340,14 +393,19 @@ type Heartbeat struct {
 	ShortOfMemory bool      `protobuf:"varint,6,opt,name=short_of_memory,json=shortOfMemory" json:"short_of_memory,omitempty"`
 	Gpus          []*GPUUse `protobuf:"bytes,7,rep,name=gpus" json:"gpus,omitempty"`
 	// Those of its offered ports on which something listens.
-	BusyPorts     []int32 `protobuf:"varint,8,rep,packed,name=busy_ports,json=busyPorts" json:"busy_ports,omitempty"`
+	BusyPorts []int32 `protobuf:"varint,8,rep,packed,name=busy_ports,json=busyPorts" json:"busy_ports,omitempty"`
+	// If set, why the machine's owner has taken it back, or why it is unfit for work.
+	Away  string `protobuf:"bytes,9,opt,name=away" json:"away,omitempty"`
+	Fault string `protobuf:"bytes,10,opt,name=fault" json:"fault,omitempty"`
+	// Sent beside a hello, and when it has changed.
+	Folders       *Folders `protobuf:"bytes,11,opt,name=folders" json:"folders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_node_service_proto_msgTypes[5]
+	mi := &file_node_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -359,7 +417,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[5]
+	mi := &file_node_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -372,7 +430,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{5}
+	return file_node_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Heartbeat) GetHoldings() []*Holding {
@@ -431,6 +489,71 @@ func (x *Heartbeat) GetBusyPorts() []int32 {
 	return nil
 }
 
+func (x *Heartbeat) GetAway() string {
+	if x != nil {
+		return x.Away
+	}
+	return ""
+}
+
+func (x *Heartbeat) GetFault() string {
+	if x != nil {
+		return x.Fault
+	}
+	return ""
+}
+
+func (x *Heartbeat) GetFolders() *Folders {
+	if x != nil {
+		return x.Folders
+	}
+	return nil
+}
+
+type Folders struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Folders       []*Folder              `protobuf:"bytes,1,rep,name=folders" json:"folders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Folders) Reset() {
+	*x = Folders{}
+	mi := &file_node_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Folders) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Folders) ProtoMessage() {}
+
+func (x *Folders) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Folders.ProtoReflect.Descriptor instead.
+func (*Folders) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Folders) GetFolders() []*Folder {
+	if x != nil {
+		return x.Folders
+	}
+	return nil
+}
+
 // Holding is a share as its node knows it.
 type Holding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -444,15 +567,18 @@ type Holding struct {
 	Running *Slice `protobuf:"bytes,6,opt,name=running" json:"running,omitempty"`
 	Memory  int64  `protobuf:"varint,7,opt,name=memory" json:"memory,omitempty"`
 	// As in its Open.
-	Gpus          []int32 `protobuf:"varint,8,rep,packed,name=gpus" json:"gpus,omitempty"`
-	Ports         []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
+	Gpus   []int32 `protobuf:"varint,8,rep,packed,name=gpus" json:"gpus,omitempty"`
+	Ports  []int32 `protobuf:"varint,9,rep,packed,name=ports" json:"ports,omitempty"`
+	Frozen bool    `protobuf:"varint,10,opt,name=frozen" json:"frozen,omitempty"`
+	// That of the attempt that is running.
+	Progress      *Progress `protobuf:"bytes,11,opt,name=progress" json:"progress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_node_service_proto_msgTypes[6]
+	mi := &file_node_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -464,7 +590,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[6]
+	mi := &file_node_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -477,7 +603,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{6}
+	return file_node_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Holding) GetShare() int64 {
@@ -543,6 +669,20 @@ func (x *Holding) GetPorts() []int32 {
 	return nil
 }
 
+func (x *Holding) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
+}
+
+func (x *Holding) GetProgress() *Progress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
 // Slice names consecutive tasks of a batch. A task's position counts from 0 within its job.
 type Slice struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -555,7 +695,7 @@ type Slice struct {
 
 func (x *Slice) Reset() {
 	*x = Slice{}
-	mi := &file_node_service_proto_msgTypes[7]
+	mi := &file_node_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +707,7 @@ func (x *Slice) String() string {
 func (*Slice) ProtoMessage() {}
 
 func (x *Slice) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[7]
+	mi := &file_node_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +720,7 @@ func (x *Slice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slice.ProtoReflect.Descriptor instead.
 func (*Slice) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{7}
+	return file_node_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Slice) GetBatch() int64 {
@@ -622,6 +762,7 @@ type Event struct {
 	//	*Event_Answers
 	//	*Event_Suspect
 	//	*Event_Printed
+	//	*Event_Archive
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -629,7 +770,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_node_service_proto_msgTypes[8]
+	mi := &file_node_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +782,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[8]
+	mi := &file_node_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +795,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{8}
+	return file_node_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Event) GetShare() int64 {
@@ -777,6 +918,15 @@ func (x *Event) GetPrinted() *Chunk {
 	return nil
 }
 
+func (x *Event) GetArchive() *ArchivePart {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Archive); ok {
+			return x.Archive
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -835,6 +985,10 @@ type Event_Printed struct {
 	Printed *Chunk `protobuf:"bytes,13,opt,name=printed,oneof"`
 }
 
+type Event_Archive struct {
+	Archive *ArchivePart `protobuf:"bytes,14,opt,name=archive,oneof"`
+}
+
 func (*Event_Started) isEvent_Kind() {}
 
 func (*Event_Chunk) isEvent_Kind() {}
@@ -857,6 +1011,79 @@ func (*Event_Suspect) isEvent_Kind() {}
 
 func (*Event_Printed) isEvent_Kind() {}
 
+func (*Event_Archive) isEvent_Kind() {}
+
+// ArchivePart is the next part of a tar archive of an attempt's files. One counts only once its last part has come.
+type ArchivePart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An attempt's archives are numbered from 1.
+	Number int32 `protobuf:"varint,1,opt,name=number" json:"number,omitempty"`
+	// Otherwise it holds collected files.
+	Checkpoint    bool   `protobuf:"varint,2,opt,name=checkpoint" json:"checkpoint,omitempty"`
+	Chunk         *Chunk `protobuf:"bytes,3,opt,name=chunk" json:"chunk,omitempty"`
+	Last          bool   `protobuf:"varint,4,opt,name=last" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArchivePart) Reset() {
+	*x = ArchivePart{}
+	mi := &file_node_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArchivePart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArchivePart) ProtoMessage() {}
+
+func (x *ArchivePart) ProtoReflect() protoreflect.Message {
+	mi := &file_node_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArchivePart.ProtoReflect.Descriptor instead.
+func (*ArchivePart) Descriptor() ([]byte, []int) {
+	return file_node_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ArchivePart) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *ArchivePart) GetCheckpoint() bool {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return false
+}
+
+func (x *ArchivePart) GetChunk() *Chunk {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+func (x *ArchivePart) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
 type Ready struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Calls         int32                  `protobuf:"varint,1,opt,name=calls" json:"calls,omitempty"`
@@ -867,7 +1094,7 @@ type Ready struct {
 
 func (x *Ready) Reset() {
 	*x = Ready{}
-	mi := &file_node_service_proto_msgTypes[9]
+	mi := &file_node_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1106,7 @@ func (x *Ready) String() string {
 func (*Ready) ProtoMessage() {}
 
 func (x *Ready) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[9]
+	mi := &file_node_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1119,7 @@ func (x *Ready) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ready.ProtoReflect.Descriptor instead.
 func (*Ready) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{9}
+	return file_node_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Ready) GetCalls() int32 {
@@ -922,7 +1149,7 @@ type Answers struct {
 
 func (x *Answers) Reset() {
 	*x = Answers{}
-	mi := &file_node_service_proto_msgTypes[10]
+	mi := &file_node_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1161,7 @@ func (x *Answers) String() string {
 func (*Answers) ProtoMessage() {}
 
 func (x *Answers) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[10]
+	mi := &file_node_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1174,7 @@ func (x *Answers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answers.ProtoReflect.Descriptor instead.
 func (*Answers) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{10}
+	return file_node_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Answers) GetValues() *Chunk {
@@ -982,7 +1209,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_node_service_proto_msgTypes[11]
+	mi := &file_node_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1221,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[11]
+	mi := &file_node_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1234,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{11}
+	return file_node_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Started) GetPid() int32 {
@@ -1042,7 +1269,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_node_service_proto_msgTypes[12]
+	mi := &file_node_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1281,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[12]
+	mi := &file_node_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1294,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{12}
+	return file_node_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Chunk) GetStream() Stream {
@@ -1103,14 +1330,18 @@ type Orders struct {
 	// Sent in answer to a hello, and to a heartbeat whose interval is outdated.
 	Terms *Terms `protobuf:"bytes,5,opt,name=terms" json:"terms,omitempty"`
 	// The server does not count this node as attached. It must say hello again.
-	Register      bool `protobuf:"varint,6,opt,name=register" json:"register,omitempty"`
+	Register bool `protobuf:"varint,6,opt,name=register" json:"register,omitempty"`
+	// A shutdown began this long ago, and the node has nothing left to do. An agent that has been running since before
+	// then has its machine switched off, once for each shutdown_at.
+	ShutdownNs    int64 `protobuf:"varint,7,opt,name=shutdown_ns,json=shutdownNs" json:"shutdown_ns,omitempty"`
+	ShutdownAt    int64 `protobuf:"varint,8,opt,name=shutdown_at,json=shutdownAt" json:"shutdown_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_node_service_proto_msgTypes[13]
+	mi := &file_node_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1122,7 +1353,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[13]
+	mi := &file_node_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1135,7 +1366,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{13}
+	return file_node_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Orders) GetEpoch() int64 {
@@ -1180,6 +1411,20 @@ func (x *Orders) GetRegister() bool {
 	return false
 }
 
+func (x *Orders) GetShutdownNs() int64 {
+	if x != nil {
+		return x.ShutdownNs
+	}
+	return 0
+}
+
+func (x *Orders) GetShutdownAt() int64 {
+	if x != nil {
+		return x.ShutdownAt
+	}
+	return 0
+}
+
 type Terms struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Protocol    int32                  `protobuf:"varint,1,opt,name=protocol" json:"protocol,omitempty"`
@@ -1192,7 +1437,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_node_service_proto_msgTypes[14]
+	mi := &file_node_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1449,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[14]
+	mi := &file_node_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1462,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{14}
+	return file_node_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Terms) GetProtocol() int32 {
@@ -1252,7 +1497,10 @@ type Order struct {
 	//	*Order_TimeLimitNs
 	//	*Order_Release
 	//	*Order_Stop
+	//	*Order_Freeze
 	Kind isOrder_Kind `protobuf_oneof:"kind"`
+	// With stop or abort, nothing of the running tasks is to be saved or collected.
+	Discard bool `protobuf:"varint,9,opt,name=discard" json:"discard,omitempty"`
 	// With stop, if set, the most that the job's grace period may be.
 	GraceNs       int64 `protobuf:"varint,8,opt,name=grace_ns,json=graceNs" json:"grace_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1261,7 +1509,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_node_service_proto_msgTypes[15]
+	mi := &file_node_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1521,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[15]
+	mi := &file_node_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1534,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{15}
+	return file_node_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Order) GetShare() int64 {
@@ -1357,6 +1605,22 @@ func (x *Order) GetStop() bool {
 	return false
 }
 
+func (x *Order) GetFreeze() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Order_Freeze); ok {
+			return x.Freeze
+		}
+	}
+	return false
+}
+
+func (x *Order) GetDiscard() bool {
+	if x != nil {
+		return x.Discard
+	}
+	return false
+}
+
 func (x *Order) GetGraceNs() int64 {
 	if x != nil {
 		return x.GraceNs
@@ -1395,6 +1659,11 @@ type Order_Stop struct {
 	Stop bool `protobuf:"varint,7,opt,name=stop,oneof"`
 }
 
+type Order_Freeze struct {
+	// Stop the share's processes where they are, and start no task; or let them go on.
+	Freeze bool `protobuf:"varint,10,opt,name=freeze,oneof"`
+}
+
 func (*Order_Open) isOrder_Kind() {}
 
 func (*Order_Batch) isOrder_Kind() {}
@@ -1406,6 +1675,8 @@ func (*Order_TimeLimitNs) isOrder_Kind() {}
 func (*Order_Release) isOrder_Kind() {}
 
 func (*Order_Stop) isOrder_Kind() {}
+
+func (*Order_Freeze) isOrder_Kind() {}
 
 type Open struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -1427,14 +1698,16 @@ type Open struct {
 	// takes it from there.
 	EnvironmentSlot uint32 `protobuf:"varint,21,opt,name=environment_slot,json=environmentSlot" json:"environment_slot,omitempty"`
 	// The agent fills this in too, unless it gives an error.
-	Confinement   *Confinement `protobuf:"bytes,10,opt,name=confinement" json:"confinement,omitempty"`
+	Confinement *Confinement `protobuf:"bytes,10,opt,name=confinement" json:"confinement,omitempty"`
+	// Whether Provide may have anything for all its tasks.
+	Provided      bool `protobuf:"varint,11,opt,name=provided" json:"provided,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Open) Reset() {
 	*x = Open{}
-	mi := &file_node_service_proto_msgTypes[16]
+	mi := &file_node_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1719,7 @@ func (x *Open) String() string {
 func (*Open) ProtoMessage() {}
 
 func (x *Open) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[16]
+	mi := &file_node_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1732,7 @@ func (x *Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Open.ProtoReflect.Descriptor instead.
 func (*Open) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{16}
+	return file_node_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Open) GetJob() int64 {
@@ -1546,6 +1819,13 @@ func (x *Open) GetConfinement() *Confinement {
 	return nil
 }
 
+func (x *Open) GetProvided() bool {
+	if x != nil {
+		return x.Provided
+	}
+	return false
+}
+
 // Confinement is how a runner must run a share's tasks. Its login and cgroup are the same for all its shares.
 type Confinement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1555,14 +1835,16 @@ type Confinement struct {
 	// The node's variables, as far as this login may see them.
 	Environment []string `protobuf:"bytes,3,rep,name=environment" json:"environment,omitempty"`
 	// For a private uid, the folder that stands in for a home.
-	Scratch       string `protobuf:"bytes,4,opt,name=scratch" json:"scratch,omitempty"`
+	Scratch string `protobuf:"bytes,4,opt,name=scratch" json:"scratch,omitempty"`
+	// The runner's own folder. Beside it, the agent puts what Provide has sent.
+	Desk          string `protobuf:"bytes,5,opt,name=desk" json:"desk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Confinement) Reset() {
 	*x = Confinement{}
-	mi := &file_node_service_proto_msgTypes[17]
+	mi := &file_node_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1856,7 @@ func (x *Confinement) String() string {
 func (*Confinement) ProtoMessage() {}
 
 func (x *Confinement) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[17]
+	mi := &file_node_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1869,7 @@ func (x *Confinement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confinement.ProtoReflect.Descriptor instead.
 func (*Confinement) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{17}
+	return file_node_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Confinement) GetLogin() *Login {
@@ -1618,6 +1900,13 @@ func (x *Confinement) GetScratch() string {
 	return ""
 }
 
+func (x *Confinement) GetDesk() string {
+	if x != nil {
+		return x.Desk
+	}
+	return ""
+}
+
 // Login is an account as one node knows it.
 type Login struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1634,7 +1923,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_node_service_proto_msgTypes[18]
+	mi := &file_node_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +1935,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[18]
+	mi := &file_node_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +1948,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{18}
+	return file_node_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Login) GetUid() uint32 {
@@ -1718,7 +2007,7 @@ type Cgroup struct {
 
 func (x *Cgroup) Reset() {
 	*x = Cgroup{}
-	mi := &file_node_service_proto_msgTypes[19]
+	mi := &file_node_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +2019,7 @@ func (x *Cgroup) String() string {
 func (*Cgroup) ProtoMessage() {}
 
 func (x *Cgroup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[19]
+	mi := &file_node_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +2032,7 @@ func (x *Cgroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cgroup.ProtoReflect.Descriptor instead.
 func (*Cgroup) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{19}
+	return file_node_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Cgroup) GetUnified() bool {
@@ -1788,7 +2077,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_node_service_proto_msgTypes[20]
+	mi := &file_node_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2089,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[20]
+	mi := &file_node_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2102,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{20}
+	return file_node_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Account) GetUser() string {
@@ -1846,14 +2135,16 @@ type Batch struct {
 	// The hashes of the files that they refer to.
 	Files []string `protobuf:"bytes,4,rep,name=files" json:"files,omitempty"`
 	// Filled in by the agent if those could not be fetched.
-	Error         string `protobuf:"bytes,5,opt,name=error" json:"error,omitempty"`
+	Error string `protobuf:"bytes,5,opt,name=error" json:"error,omitempty"`
+	// Whether Provide may have anything for each.
+	Provided      bool `protobuf:"varint,6,opt,name=provided" json:"provided,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_node_service_proto_msgTypes[21]
+	mi := &file_node_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +2156,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_node_service_proto_msgTypes[21]
+	mi := &file_node_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +2169,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_node_service_proto_rawDescGZIP(), []int{21}
+	return file_node_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Batch) GetTasks() *Slice {
@@ -1916,11 +2207,21 @@ func (x *Batch) GetError() string {
 	return ""
 }
 
+func (x *Batch) GetProvided() bool {
+	if x != nil {
+		return x.Provided
+	}
+	return false
+}
+
 var File_node_service_proto protoreflect.FileDescriptor
 
 const file_node_service_proto_rawDesc = "" +
 	"\n" +
-	"\x12node_service.proto\x12\askep.v1\x1a\x15cluster_service.proto\x1a\tjob.proto\"<\n" +
+	"\x12node_service.proto\x12\askep.v1\x1a\x15cluster_service.proto\x1a\tjob.proto\x1a\x11job_service.proto\"I\n" +
+	"\x0eProvideRequest\x12\x14\n" +
+	"\x05share\x18\x01 \x01(\x03R\x05share\x12!\n" +
+	"\bposition\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\bposition\"<\n" +
 	"\fFetchRequest\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12\x16\n" +
 	"\x06hashes\x18\x02 \x03(\tR\x06hashes\"Q\n" +
@@ -1940,7 +2241,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12*\n" +
 	"\amachine\x18\x02 \x01(\v2\x10.skep.v1.MachineR\amachine\x12\x1a\n" +
-	"\binstance\x18\x03 \x01(\tR\binstance\"\x9f\x02\n" +
+	"\binstance\x18\x03 \x01(\tR\binstance\"\xf5\x02\n" +
 	"\tHeartbeat\x12,\n" +
 	"\bholdings\x18\x01 \x03(\v2\x10.skep.v1.HoldingR\bholdings\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x03R\aapplied\x12\x1f\n" +
@@ -1951,7 +2252,13 @@ const file_node_service_proto_rawDesc = "" +
 	"\x0fshort_of_memory\x18\x06 \x01(\bR\rshortOfMemory\x12#\n" +
 	"\x04gpus\x18\a \x03(\v2\x0f.skep.v1.GPUUseR\x04gpus\x12\x1d\n" +
 	"\n" +
-	"busy_ports\x18\b \x03(\x05R\tbusyPorts\"\x8a\x02\n" +
+	"busy_ports\x18\b \x03(\x05R\tbusyPorts\x12\x12\n" +
+	"\x04away\x18\t \x01(\tR\x04away\x12\x14\n" +
+	"\x05fault\x18\n" +
+	" \x01(\tR\x05fault\x12*\n" +
+	"\afolders\x18\v \x01(\v2\x10.skep.v1.FoldersR\afolders\"4\n" +
+	"\aFolders\x12)\n" +
+	"\afolders\x18\x01 \x03(\v2\x0f.skep.v1.FolderR\afolders\"\xd1\x02\n" +
 	"\aHolding\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\x03R\x03job\x12(\n" +
@@ -1962,11 +2269,14 @@ const file_node_service_proto_rawDesc = "" +
 	"\arunning\x18\x06 \x01(\v2\x0e.skep.v1.SliceR\arunning\x12\x16\n" +
 	"\x06memory\x18\a \x01(\x03R\x06memory\x12\x12\n" +
 	"\x04gpus\x18\b \x03(\x05R\x04gpus\x12\x14\n" +
-	"\x05ports\x18\t \x03(\x05R\x05ports\"I\n" +
+	"\x05ports\x18\t \x03(\x05R\x05ports\x12\x16\n" +
+	"\x06frozen\x18\n" +
+	" \x01(\bR\x06frozen\x12-\n" +
+	"\bprogress\x18\v \x01(\v2\x11.skep.v1.ProgressR\bprogress\"I\n" +
 	"\x05Slice\x12\x14\n" +
 	"\x05batch\x18\x01 \x01(\x03R\x05batch\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\x03R\x05count\"\xfe\x03\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\"\xb0\x04\n" +
 	"\x05Event\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12$\n" +
 	"\x05tasks\x18\x02 \x01(\v2\x0e.skep.v1.SliceR\x05tasks\x12,\n" +
@@ -1981,8 +2291,16 @@ const file_node_service_proto_rawDesc = "" +
 	" \x01(\v2\x10.skep.v1.AttemptH\x00R\bnotReady\x12,\n" +
 	"\aanswers\x18\v \x01(\v2\x10.skep.v1.AnswersH\x00R\aanswers\x12\x1a\n" +
 	"\asuspect\x18\f \x01(\bH\x00R\asuspect\x12*\n" +
-	"\aprinted\x18\r \x01(\v2\x0e.skep.v1.ChunkH\x00R\aprintedB\x06\n" +
-	"\x04kind\"6\n" +
+	"\aprinted\x18\r \x01(\v2\x0e.skep.v1.ChunkH\x00R\aprinted\x120\n" +
+	"\aarchive\x18\x0e \x01(\v2\x14.skep.v1.ArchivePartH\x00R\aarchiveB\x06\n" +
+	"\x04kind\"\x7f\n" +
+	"\vArchivePart\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x02 \x01(\bR\n" +
+	"checkpoint\x12$\n" +
+	"\x05chunk\x18\x03 \x01(\v2\x0e.skep.v1.ChunkR\x05chunk\x12\x12\n" +
+	"\x04last\x18\x04 \x01(\bR\x04last\"6\n" +
 	"\x05Ready\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x05R\x05calls\x12\x17\n" +
 	"\ainit_ns\x18\x02 \x01(\x03R\x06initNs\"g\n" +
@@ -1997,19 +2315,23 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05Chunk\x12'\n" +
 	"\x06stream\x18\x01 \x01(\x0e2\x0f.skep.v1.StreamR\x06stream\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xbc\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xfe\x01\n" +
 	"\x06Orders\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x03R\x05epoch\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x03R\bsequence\x12&\n" +
 	"\x06orders\x18\x03 \x03(\v2\x0e.skep.v1.OrderR\x06orders\x12\x16\n" +
 	"\x06stored\x18\x04 \x01(\x03R\x06stored\x12$\n" +
 	"\x05terms\x18\x05 \x01(\v2\x0e.skep.v1.TermsR\x05terms\x12\x1a\n" +
-	"\bregister\x18\x06 \x01(\bR\bregister\"e\n" +
+	"\bregister\x18\x06 \x01(\bR\bregister\x12\x1f\n" +
+	"\vshutdown_ns\x18\a \x01(\x03R\n" +
+	"shutdownNs\x12\x1f\n" +
+	"\vshutdown_at\x18\b \x01(\x03R\n" +
+	"shutdownAt\"e\n" +
 	"\x05Terms\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12!\n" +
 	"\fheartbeat_ns\x18\x02 \x01(\x03R\vheartbeatNs\x12\x1d\n" +
 	"\n" +
-	"timeout_ns\x18\x03 \x01(\x03R\ttimeoutNs\"\x8d\x02\n" +
+	"timeout_ns\x18\x03 \x01(\x03R\ttimeoutNs\"\xc1\x02\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12#\n" +
 	"\x04open\x18\x02 \x01(\v2\r.skep.v1.OpenH\x00R\x04open\x12&\n" +
@@ -2017,9 +2339,12 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05abort\x18\x04 \x01(\v2\x0e.skep.v1.SliceH\x00R\x05abort\x12$\n" +
 	"\rtime_limit_ns\x18\x05 \x01(\x03H\x00R\vtimeLimitNs\x12\x1a\n" +
 	"\arelease\x18\x06 \x01(\bH\x00R\arelease\x12\x14\n" +
-	"\x04stop\x18\a \x01(\bH\x00R\x04stop\x12\x19\n" +
+	"\x04stop\x18\a \x01(\bH\x00R\x04stop\x12\x18\n" +
+	"\x06freeze\x18\n" +
+	" \x01(\bH\x00R\x06freeze\x12\x18\n" +
+	"\adiscard\x18\t \x01(\bR\adiscard\x12\x19\n" +
 	"\bgrace_ns\x18\b \x01(\x03R\agraceNsB\x06\n" +
-	"\x04kind\"\x93\x03\n" +
+	"\x04kind\"\xaf\x03\n" +
 	"\x04Open\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12$\n" +
 	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\x126\n" +
@@ -2033,12 +2358,14 @@ const file_node_service_proto_rawDesc = "" +
 	"\tvariables\x18\x14 \x03(\tR\tvariables\x12)\n" +
 	"\x10environment_slot\x18\x15 \x01(\rR\x0fenvironmentSlot\x126\n" +
 	"\vconfinement\x18\n" +
-	" \x01(\v2\x14.skep.v1.ConfinementR\vconfinement\"\x98\x01\n" +
+	" \x01(\v2\x14.skep.v1.ConfinementR\vconfinement\x12\x1a\n" +
+	"\bprovided\x18\v \x01(\bR\bprovided\"\xac\x01\n" +
 	"\vConfinement\x12$\n" +
 	"\x05login\x18\x01 \x01(\v2\x0e.skep.v1.LoginR\x05login\x12'\n" +
 	"\x06cgroup\x18\x02 \x01(\v2\x0f.skep.v1.CgroupR\x06cgroup\x12 \n" +
 	"\venvironment\x18\x03 \x03(\tR\venvironment\x12\x18\n" +
-	"\ascratch\x18\x04 \x01(\tR\ascratch\"\x81\x01\n" +
+	"\ascratch\x18\x04 \x01(\tR\ascratch\x12\x12\n" +
+	"\x04desk\x18\x05 \x01(\tR\x04desk\"\x81\x01\n" +
 	"\x05Login\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +
@@ -2055,17 +2382,19 @@ const file_node_service_proto_rawDesc = "" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
 	"\x04unix\x18\x02 \x01(\tR\x04unix\x12\x1f\n" +
 	"\vprivate_uid\x18\x03 \x01(\rR\n" +
-	"privateUid\"\x8b\x01\n" +
+	"privateUid\"\xa7\x01\n" +
 	"\x05Batch\x12$\n" +
 	"\x05tasks\x18\x01 \x01(\v2\x0e.skep.v1.SliceR\x05tasks\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x16\n" +
 	"\x06values\x18\x03 \x03(\tR\x06values\x12\x14\n" +
 	"\x05files\x18\x04 \x03(\tR\x05files\x12\x14\n" +
-	"\x05error\x18\x05 \x01(\tR\x05error2\xa9\x01\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error\x12\x1a\n" +
+	"\bprovided\x18\x06 \x01(\bR\bprovided2\xdf\x01\n" +
 	"\vNodeService\x123\n" +
 	"\x04Join\x12\x14.skep.v1.JoinRequest\x1a\x15.skep.v1.JoinResponse\x12.\n" +
 	"\x06Attach\x12\x0f.skep.v1.Report\x1a\x0f.skep.v1.Orders(\x010\x01\x125\n" +
-	"\x05Fetch\x12\x15.skep.v1.FetchRequest\x1a\x13.skep.v1.FilePieces0\x01B*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x05Fetch\x12\x15.skep.v1.FetchRequest\x1a\x13.skep.v1.FilePieces0\x01\x124\n" +
+	"\aProvide\x12\x17.skep.v1.ProvideRequest\x1a\x0e.skep.v1.Bytes0\x01B*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_node_service_proto_rawDescOnce sync.Once
@@ -2079,82 +2408,95 @@ func file_node_service_proto_rawDescGZIP() []byte {
 	return file_node_service_proto_rawDescData
 }
 
-var file_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_node_service_proto_goTypes = []any{
-	(*FetchRequest)(nil), // 0: skep.v1.FetchRequest
-	(*JoinRequest)(nil),  // 1: skep.v1.JoinRequest
-	(*JoinResponse)(nil), // 2: skep.v1.JoinResponse
-	(*Report)(nil),       // 3: skep.v1.Report
-	(*Hello)(nil),        // 4: skep.v1.Hello
-	(*Heartbeat)(nil),    // 5: skep.v1.Heartbeat
-	(*Holding)(nil),      // 6: skep.v1.Holding
-	(*Slice)(nil),        // 7: skep.v1.Slice
-	(*Event)(nil),        // 8: skep.v1.Event
-	(*Ready)(nil),        // 9: skep.v1.Ready
-	(*Answers)(nil),      // 10: skep.v1.Answers
-	(*Started)(nil),      // 11: skep.v1.Started
-	(*Chunk)(nil),        // 12: skep.v1.Chunk
-	(*Orders)(nil),       // 13: skep.v1.Orders
-	(*Terms)(nil),        // 14: skep.v1.Terms
-	(*Order)(nil),        // 15: skep.v1.Order
-	(*Open)(nil),         // 16: skep.v1.Open
-	(*Confinement)(nil),  // 17: skep.v1.Confinement
-	(*Login)(nil),        // 18: skep.v1.Login
-	(*Cgroup)(nil),       // 19: skep.v1.Cgroup
-	(*Account)(nil),      // 20: skep.v1.Account
-	(*Batch)(nil),        // 21: skep.v1.Batch
-	(*Machine)(nil),      // 22: skep.v1.Machine
-	(*GPUUse)(nil),       // 23: skep.v1.GPUUse
-	(*Resources)(nil),    // 24: skep.v1.Resources
-	(*Attempt)(nil),      // 25: skep.v1.Attempt
-	(Stream)(0),          // 26: skep.v1.Stream
-	(*JobSpec)(nil),      // 27: skep.v1.JobSpec
-	(*Environment)(nil),  // 28: skep.v1.Environment
-	(*FilePieces)(nil),   // 29: skep.v1.FilePieces
+	(*ProvideRequest)(nil), // 0: skep.v1.ProvideRequest
+	(*FetchRequest)(nil),   // 1: skep.v1.FetchRequest
+	(*JoinRequest)(nil),    // 2: skep.v1.JoinRequest
+	(*JoinResponse)(nil),   // 3: skep.v1.JoinResponse
+	(*Report)(nil),         // 4: skep.v1.Report
+	(*Hello)(nil),          // 5: skep.v1.Hello
+	(*Heartbeat)(nil),      // 6: skep.v1.Heartbeat
+	(*Folders)(nil),        // 7: skep.v1.Folders
+	(*Holding)(nil),        // 8: skep.v1.Holding
+	(*Slice)(nil),          // 9: skep.v1.Slice
+	(*Event)(nil),          // 10: skep.v1.Event
+	(*ArchivePart)(nil),    // 11: skep.v1.ArchivePart
+	(*Ready)(nil),          // 12: skep.v1.Ready
+	(*Answers)(nil),        // 13: skep.v1.Answers
+	(*Started)(nil),        // 14: skep.v1.Started
+	(*Chunk)(nil),          // 15: skep.v1.Chunk
+	(*Orders)(nil),         // 16: skep.v1.Orders
+	(*Terms)(nil),          // 17: skep.v1.Terms
+	(*Order)(nil),          // 18: skep.v1.Order
+	(*Open)(nil),           // 19: skep.v1.Open
+	(*Confinement)(nil),    // 20: skep.v1.Confinement
+	(*Login)(nil),          // 21: skep.v1.Login
+	(*Cgroup)(nil),         // 22: skep.v1.Cgroup
+	(*Account)(nil),        // 23: skep.v1.Account
+	(*Batch)(nil),          // 24: skep.v1.Batch
+	(*Machine)(nil),        // 25: skep.v1.Machine
+	(*GPUUse)(nil),         // 26: skep.v1.GPUUse
+	(*Folder)(nil),         // 27: skep.v1.Folder
+	(*Resources)(nil),      // 28: skep.v1.Resources
+	(*Progress)(nil),       // 29: skep.v1.Progress
+	(*Attempt)(nil),        // 30: skep.v1.Attempt
+	(Stream)(0),            // 31: skep.v1.Stream
+	(*JobSpec)(nil),        // 32: skep.v1.JobSpec
+	(*Environment)(nil),    // 33: skep.v1.Environment
+	(*FilePieces)(nil),     // 34: skep.v1.FilePieces
+	(*Bytes)(nil),          // 35: skep.v1.Bytes
 }
 var file_node_service_proto_depIdxs = []int32{
-	4,  // 0: skep.v1.Report.hello:type_name -> skep.v1.Hello
-	5,  // 1: skep.v1.Report.heartbeat:type_name -> skep.v1.Heartbeat
-	8,  // 2: skep.v1.Report.events:type_name -> skep.v1.Event
-	22, // 3: skep.v1.Hello.machine:type_name -> skep.v1.Machine
-	6,  // 4: skep.v1.Heartbeat.holdings:type_name -> skep.v1.Holding
-	23, // 5: skep.v1.Heartbeat.gpus:type_name -> skep.v1.GPUUse
-	24, // 6: skep.v1.Holding.needs:type_name -> skep.v1.Resources
-	7,  // 7: skep.v1.Holding.running:type_name -> skep.v1.Slice
-	7,  // 8: skep.v1.Event.tasks:type_name -> skep.v1.Slice
-	11, // 9: skep.v1.Event.started:type_name -> skep.v1.Started
-	12, // 10: skep.v1.Event.chunk:type_name -> skep.v1.Chunk
-	25, // 11: skep.v1.Event.result:type_name -> skep.v1.Attempt
-	6,  // 12: skep.v1.Event.opened:type_name -> skep.v1.Holding
-	9,  // 13: skep.v1.Event.ready:type_name -> skep.v1.Ready
-	25, // 14: skep.v1.Event.not_ready:type_name -> skep.v1.Attempt
-	10, // 15: skep.v1.Event.answers:type_name -> skep.v1.Answers
-	12, // 16: skep.v1.Event.printed:type_name -> skep.v1.Chunk
-	12, // 17: skep.v1.Answers.values:type_name -> skep.v1.Chunk
-	26, // 18: skep.v1.Chunk.stream:type_name -> skep.v1.Stream
-	15, // 19: skep.v1.Orders.orders:type_name -> skep.v1.Order
-	14, // 20: skep.v1.Orders.terms:type_name -> skep.v1.Terms
-	16, // 21: skep.v1.Order.open:type_name -> skep.v1.Open
-	21, // 22: skep.v1.Order.batch:type_name -> skep.v1.Batch
-	7,  // 23: skep.v1.Order.abort:type_name -> skep.v1.Slice
-	27, // 24: skep.v1.Open.spec:type_name -> skep.v1.JobSpec
-	28, // 25: skep.v1.Open.environment:type_name -> skep.v1.Environment
-	20, // 26: skep.v1.Open.account:type_name -> skep.v1.Account
-	17, // 27: skep.v1.Open.confinement:type_name -> skep.v1.Confinement
-	18, // 28: skep.v1.Confinement.login:type_name -> skep.v1.Login
-	19, // 29: skep.v1.Confinement.cgroup:type_name -> skep.v1.Cgroup
-	7,  // 30: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
-	1,  // 31: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
-	3,  // 32: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
-	0,  // 33: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
-	2,  // 34: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
-	13, // 35: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
-	29, // 36: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
-	34, // [34:37] is the sub-list for method output_type
-	31, // [31:34] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	5,  // 0: skep.v1.Report.hello:type_name -> skep.v1.Hello
+	6,  // 1: skep.v1.Report.heartbeat:type_name -> skep.v1.Heartbeat
+	10, // 2: skep.v1.Report.events:type_name -> skep.v1.Event
+	25, // 3: skep.v1.Hello.machine:type_name -> skep.v1.Machine
+	8,  // 4: skep.v1.Heartbeat.holdings:type_name -> skep.v1.Holding
+	26, // 5: skep.v1.Heartbeat.gpus:type_name -> skep.v1.GPUUse
+	7,  // 6: skep.v1.Heartbeat.folders:type_name -> skep.v1.Folders
+	27, // 7: skep.v1.Folders.folders:type_name -> skep.v1.Folder
+	28, // 8: skep.v1.Holding.needs:type_name -> skep.v1.Resources
+	9,  // 9: skep.v1.Holding.running:type_name -> skep.v1.Slice
+	29, // 10: skep.v1.Holding.progress:type_name -> skep.v1.Progress
+	9,  // 11: skep.v1.Event.tasks:type_name -> skep.v1.Slice
+	14, // 12: skep.v1.Event.started:type_name -> skep.v1.Started
+	15, // 13: skep.v1.Event.chunk:type_name -> skep.v1.Chunk
+	30, // 14: skep.v1.Event.result:type_name -> skep.v1.Attempt
+	8,  // 15: skep.v1.Event.opened:type_name -> skep.v1.Holding
+	12, // 16: skep.v1.Event.ready:type_name -> skep.v1.Ready
+	30, // 17: skep.v1.Event.not_ready:type_name -> skep.v1.Attempt
+	13, // 18: skep.v1.Event.answers:type_name -> skep.v1.Answers
+	15, // 19: skep.v1.Event.printed:type_name -> skep.v1.Chunk
+	11, // 20: skep.v1.Event.archive:type_name -> skep.v1.ArchivePart
+	15, // 21: skep.v1.ArchivePart.chunk:type_name -> skep.v1.Chunk
+	15, // 22: skep.v1.Answers.values:type_name -> skep.v1.Chunk
+	31, // 23: skep.v1.Chunk.stream:type_name -> skep.v1.Stream
+	18, // 24: skep.v1.Orders.orders:type_name -> skep.v1.Order
+	17, // 25: skep.v1.Orders.terms:type_name -> skep.v1.Terms
+	19, // 26: skep.v1.Order.open:type_name -> skep.v1.Open
+	24, // 27: skep.v1.Order.batch:type_name -> skep.v1.Batch
+	9,  // 28: skep.v1.Order.abort:type_name -> skep.v1.Slice
+	32, // 29: skep.v1.Open.spec:type_name -> skep.v1.JobSpec
+	33, // 30: skep.v1.Open.environment:type_name -> skep.v1.Environment
+	23, // 31: skep.v1.Open.account:type_name -> skep.v1.Account
+	20, // 32: skep.v1.Open.confinement:type_name -> skep.v1.Confinement
+	21, // 33: skep.v1.Confinement.login:type_name -> skep.v1.Login
+	22, // 34: skep.v1.Confinement.cgroup:type_name -> skep.v1.Cgroup
+	9,  // 35: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
+	2,  // 36: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
+	4,  // 37: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
+	1,  // 38: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
+	0,  // 39: skep.v1.NodeService.Provide:input_type -> skep.v1.ProvideRequest
+	3,  // 40: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
+	16, // 41: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
+	34, // 42: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
+	35, // 43: skep.v1.NodeService.Provide:output_type -> skep.v1.Bytes
+	40, // [40:44] is the sub-list for method output_type
+	36, // [36:40] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_node_service_proto_init() }
@@ -2164,7 +2506,8 @@ func file_node_service_proto_init() {
 	}
 	file_cluster_service_proto_init()
 	file_job_proto_init()
-	file_node_service_proto_msgTypes[8].OneofWrappers = []any{
+	file_job_service_proto_init()
+	file_node_service_proto_msgTypes[10].OneofWrappers = []any{
 		(*Event_Started)(nil),
 		(*Event_Chunk)(nil),
 		(*Event_Result)(nil),
@@ -2176,14 +2519,16 @@ func file_node_service_proto_init() {
 		(*Event_Answers)(nil),
 		(*Event_Suspect)(nil),
 		(*Event_Printed)(nil),
+		(*Event_Archive)(nil),
 	}
-	file_node_service_proto_msgTypes[15].OneofWrappers = []any{
+	file_node_service_proto_msgTypes[18].OneofWrappers = []any{
 		(*Order_Open)(nil),
 		(*Order_Batch)(nil),
 		(*Order_Abort)(nil),
 		(*Order_TimeLimitNs)(nil),
 		(*Order_Release)(nil),
 		(*Order_Stop)(nil),
+		(*Order_Freeze)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2191,7 +2536,7 @@ func file_node_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_service_proto_rawDesc), len(file_node_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

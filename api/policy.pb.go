@@ -32,6 +32,7 @@ type Declaration struct {
 	//	*Declaration_Pool
 	//	*Declaration_Class
 	//	*Declaration_Project
+	//	*Declaration_Downtime
 	Kind isDeclaration_Kind `protobuf_oneof:"kind"`
 	// When this name was first declared. The server sets it.
 	DeclaredAt int64 `protobuf:"varint,15,opt,name=declared_at,json=declaredAt" json:"declared_at,omitempty"`
@@ -121,6 +122,15 @@ func (x *Declaration) GetProject() *Project {
 	return nil
 }
 
+func (x *Declaration) GetDowntime() *Downtime {
+	if x != nil {
+		if x, ok := x.Kind.(*Declaration_Downtime); ok {
+			return x.Downtime
+		}
+	}
+	return nil
+}
+
 func (x *Declaration) GetDeclaredAt() int64 {
 	if x != nil {
 		return x.DeclaredAt
@@ -155,6 +165,10 @@ type Declaration_Project struct {
 	Project *Project `protobuf:"bytes,5,opt,name=project,oneof"`
 }
 
+type Declaration_Downtime struct {
+	Downtime *Downtime `protobuf:"bytes,6,opt,name=downtime,oneof"`
+}
+
 func (*Declaration_Cluster) isDeclaration_Kind() {}
 
 func (*Declaration_Pool) isDeclaration_Kind() {}
@@ -162,6 +176,8 @@ func (*Declaration_Pool) isDeclaration_Kind() {}
 func (*Declaration_Class) isDeclaration_Kind() {}
 
 func (*Declaration_Project) isDeclaration_Kind() {}
+
+func (*Declaration_Downtime) isDeclaration_Kind() {}
 
 // Settings holds what concerns the whole cluster. It has no name.
 type Settings struct {
@@ -182,6 +198,10 @@ type Settings struct {
 	HalfLifeNs int64 `protobuf:"varint,7,opt,name=half_life_ns,json=halfLifeNs" json:"half_life_ns,omitempty"`
 	// How many shares one node may start in a second.
 	StartsPerNode int64 `protobuf:"varint,8,opt,name=starts_per_node,json=startsPerNode" json:"starts_per_node,omitempty"`
+	// How long a job is kept after it has ended. Zero means for good.
+	RetentionNs *int64 `protobuf:"varint,9,opt,name=retention_ns,json=retentionNs" json:"retention_ns,omitempty"`
+	// How long lost nodes keep their tasks when many have fallen silent together. Zero turns that off.
+	GuardNs       *int64 `protobuf:"varint,10,opt,name=guard_ns,json=guardNs" json:"guard_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,6 +288,20 @@ func (x *Settings) GetHalfLifeNs() int64 {
 func (x *Settings) GetStartsPerNode() int64 {
 	if x != nil {
 		return x.StartsPerNode
+	}
+	return 0
+}
+
+func (x *Settings) GetRetentionNs() int64 {
+	if x != nil && x.RetentionNs != nil {
+		return *x.RetentionNs
+	}
+	return 0
+}
+
+func (x *Settings) GetGuardNs() int64 {
+	if x != nil && x.GuardNs != nil {
+		return *x.GuardNs
 	}
 	return 0
 }
@@ -534,6 +568,7 @@ type Pool struct {
 	MemoryQuantum int64 `protobuf:"varint,6,opt,name=memory_quantum,json=memoryQuantum" json:"memory_quantum,omitempty"`
 	// What each share costs its node, beyond what its tasks need.
 	Overhead      *Amount `protobuf:"bytes,7,opt,name=overhead" json:"overhead,omitempty"`
+	HeartbeatNs   int64   `protobuf:"varint,8,opt,name=heartbeat_ns,json=heartbeatNs" json:"heartbeat_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -617,6 +652,111 @@ func (x *Pool) GetOverhead() *Amount {
 	return nil
 }
 
+func (x *Pool) GetHeartbeatNs() int64 {
+	if x != nil {
+		return x.HeartbeatNs
+	}
+	return 0
+}
+
+// Downtime is when some nodes are not to be used.
+type Downtime struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Nodes []string               `protobuf:"bytes,1,rep,name=nodes" json:"nodes,omitempty"`
+	// These include the pools within them.
+	Pools []string `protobuf:"bytes,2,rep,name=pools" json:"pools,omitempty"`
+	// Two dates with times or, for one that recurs, two times of day.
+	From string `protobuf:"bytes,3,opt,name=from" json:"from,omitempty"`
+	To   string `protobuf:"bytes,4,opt,name=to" json:"to,omitempty"`
+	// The days on which it begins, such as "sat" or "mon-fri". By default, all.
+	Days []string `protobuf:"bytes,5,rep,name=days" json:"days,omitempty"`
+	// A name such as "Europe/Vienna".
+	Zone string `protobuf:"bytes,6,opt,name=zone" json:"zone,omitempty"`
+	// "offline", which is the default, or "shutdown".
+	Action        string `protobuf:"bytes,7,opt,name=action" json:"action,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Downtime) Reset() {
+	*x = Downtime{}
+	mi := &file_policy_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Downtime) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Downtime) ProtoMessage() {}
+
+func (x *Downtime) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Downtime.ProtoReflect.Descriptor instead.
+func (*Downtime) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Downtime) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Downtime) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *Downtime) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *Downtime) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *Downtime) GetDays() []string {
+	if x != nil {
+		return x.Days
+	}
+	return nil
+}
+
+func (x *Downtime) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *Downtime) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
 // Class is how work is treated.
 type Class struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -631,7 +771,7 @@ type Class struct {
 
 func (x *Class) Reset() {
 	*x = Class{}
-	mi := &file_policy_proto_msgTypes[6]
+	mi := &file_policy_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +783,7 @@ func (x *Class) String() string {
 func (*Class) ProtoMessage() {}
 
 func (x *Class) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[6]
+	mi := &file_policy_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +796,7 @@ func (x *Class) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Class.ProtoReflect.Descriptor instead.
 func (*Class) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{6}
+	return file_policy_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Class) GetPriority() int64 {
@@ -709,7 +849,7 @@ type Project struct {
 
 func (x *Project) Reset() {
 	*x = Project{}
-	mi := &file_policy_proto_msgTypes[7]
+	mi := &file_policy_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +861,7 @@ func (x *Project) String() string {
 func (*Project) ProtoMessage() {}
 
 func (x *Project) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[7]
+	mi := &file_policy_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +874,7 @@ func (x *Project) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Project.ProtoReflect.Descriptor instead.
 func (*Project) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{7}
+	return file_policy_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Project) GetParent() string {
@@ -831,7 +971,7 @@ type Names struct {
 
 func (x *Names) Reset() {
 	*x = Names{}
-	mi := &file_policy_proto_msgTypes[8]
+	mi := &file_policy_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +983,7 @@ func (x *Names) String() string {
 func (*Names) ProtoMessage() {}
 
 func (x *Names) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[8]
+	mi := &file_policy_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +996,7 @@ func (x *Names) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Names.ProtoReflect.Descriptor instead.
 func (*Names) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{8}
+	return file_policy_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Names) GetNames() []string {
@@ -885,7 +1025,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_policy_proto_msgTypes[9]
+	mi := &file_policy_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +1037,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[9]
+	mi := &file_policy_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +1050,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{9}
+	return file_policy_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *User) GetName() string {
@@ -979,7 +1119,8 @@ type NodeSettings struct {
 	// It takes only jobs that require or allow these labels.
 	Reserved map[string]string `protobuf:"bytes,4,rep,name=reserved" json:"reserved,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Thousandths of CPUs that are set aside, by role.
-	Roles map[string]int64 `protobuf:"bytes,5,rep,name=roles" json:"roles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Roles       map[string]int64 `protobuf:"bytes,5,rep,name=roles" json:"roles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	HeartbeatNs int64            `protobuf:"varint,8,opt,name=heartbeat_ns,json=heartbeatNs" json:"heartbeat_ns,omitempty"`
 	// The server sets these: who made its invitation, and whether it chose a name that a pool already listed.
 	Inviter       string `protobuf:"bytes,6,opt,name=inviter" json:"inviter,omitempty"`
 	SelfNamed     bool   `protobuf:"varint,7,opt,name=self_named,json=selfNamed" json:"self_named,omitempty"`
@@ -989,7 +1130,7 @@ type NodeSettings struct {
 
 func (x *NodeSettings) Reset() {
 	*x = NodeSettings{}
-	mi := &file_policy_proto_msgTypes[10]
+	mi := &file_policy_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1142,7 @@ func (x *NodeSettings) String() string {
 func (*NodeSettings) ProtoMessage() {}
 
 func (x *NodeSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[10]
+	mi := &file_policy_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1155,7 @@ func (x *NodeSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSettings.ProtoReflect.Descriptor instead.
 func (*NodeSettings) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{10}
+	return file_policy_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *NodeSettings) GetLabels() map[string]string {
@@ -1052,6 +1193,13 @@ func (x *NodeSettings) GetRoles() map[string]int64 {
 	return nil
 }
 
+func (x *NodeSettings) GetHeartbeatNs() int64 {
+	if x != nil {
+		return x.HeartbeatNs
+	}
+	return 0
+}
+
 func (x *NodeSettings) GetInviter() string {
 	if x != nil {
 		return x.Inviter
@@ -1070,17 +1218,18 @@ var File_policy_proto protoreflect.FileDescriptor
 
 const file_policy_proto_rawDesc = "" +
 	"\n" +
-	"\fpolicy.proto\x12\askep.v1\"\x99\x02\n" +
+	"\fpolicy.proto\x12\askep.v1\"\xca\x02\n" +
 	"\vDeclaration\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\acluster\x18\x02 \x01(\v2\x11.skep.v1.SettingsH\x00R\acluster\x12#\n" +
 	"\x04pool\x18\x03 \x01(\v2\r.skep.v1.PoolH\x00R\x04pool\x12&\n" +
 	"\x05class\x18\x04 \x01(\v2\x0e.skep.v1.ClassH\x00R\x05class\x12,\n" +
-	"\aproject\x18\x05 \x01(\v2\x10.skep.v1.ProjectH\x00R\aproject\x12\x1f\n" +
+	"\aproject\x18\x05 \x01(\v2\x10.skep.v1.ProjectH\x00R\aproject\x12/\n" +
+	"\bdowntime\x18\x06 \x01(\v2\x11.skep.v1.DowntimeH\x00R\bdowntime\x12\x1f\n" +
 	"\vdeclared_at\x18\x0f \x01(\x03R\n" +
 	"declaredAt\x12#\n" +
 	"\radmins_groups\x18\x10 \x03(\tR\fadminsGroupsB\x06\n" +
-	"\x04kind\"\x84\x03\n" +
+	"\x04kind\"\xd0\x03\n" +
 	"\bSettings\x122\n" +
 	"\x05named\x18\x01 \x03(\v2\x1c.skep.v1.Settings.NamedEntryR\x05named\x12'\n" +
 	"\x06limits\x18\x02 \x01(\v2\x0f.skep.v1.LimitsR\x06limits\x12&\n" +
@@ -1091,7 +1240,10 @@ const file_policy_proto_rawDesc = "" +
 	"\tageing_ns\x18\x06 \x01(\x03B\x05\xaa\x01\x02\b\x01R\bageingNs\x12 \n" +
 	"\fhalf_life_ns\x18\a \x01(\x03R\n" +
 	"halfLifeNs\x12&\n" +
-	"\x0fstarts_per_node\x18\b \x01(\x03R\rstartsPerNode\x1a8\n" +
+	"\x0fstarts_per_node\x18\b \x01(\x03R\rstartsPerNode\x12(\n" +
+	"\fretention_ns\x18\t \x01(\x03B\x05\xaa\x01\x02\b\x01R\vretentionNs\x12 \n" +
+	"\bguard_ns\x18\n" +
+	" \x01(\x03B\x05\xaa\x01\x02\b\x01R\aguardNs\x1a8\n" +
 	"\n" +
 	"NamedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1124,7 +1276,7 @@ const file_policy_proto_rawDesc = "" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12$\n" +
 	"\x0ememory_per_cpu\x18\x03 \x01(\x03R\fmemoryPerCpu\x12\x12\n" +
 	"\x04disk\x18\x04 \x01(\x03R\x04disk\x12\x17\n" +
-	"\atime_ns\x18\x05 \x01(\x03R\x06timeNs\"\xc5\x02\n" +
+	"\atime_ns\x18\x05 \x01(\x03R\x06timeNs\"\xe8\x02\n" +
 	"\x04Pool\x12\x16\n" +
 	"\x06parent\x18\x01 \x01(\tR\x06parent\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x121\n" +
@@ -1132,10 +1284,19 @@ const file_policy_proto_rawDesc = "" +
 	"\bdefaults\x18\x04 \x01(\v2\x11.skep.v1.DefaultsR\bdefaults\x12\x1e\n" +
 	"\vmax_time_ns\x18\x05 \x01(\x03R\tmaxTimeNs\x12%\n" +
 	"\x0ememory_quantum\x18\x06 \x01(\x03R\rmemoryQuantum\x12+\n" +
-	"\boverhead\x18\a \x01(\v2\x0f.skep.v1.AmountR\boverhead\x1a9\n" +
+	"\boverhead\x18\a \x01(\v2\x0f.skep.v1.AmountR\boverhead\x12!\n" +
+	"\fheartbeat_ns\x18\b \x01(\x03R\vheartbeatNs\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x91\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9a\x01\n" +
+	"\bDowntime\x12\x14\n" +
+	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x14\n" +
+	"\x05pools\x18\x02 \x03(\tR\x05pools\x12\x12\n" +
+	"\x04from\x18\x03 \x01(\tR\x04from\x12\x0e\n" +
+	"\x02to\x18\x04 \x01(\tR\x02to\x12\x12\n" +
+	"\x04days\x18\x05 \x03(\tR\x04days\x12\x12\n" +
+	"\x04zone\x18\x06 \x01(\tR\x04zone\x12\x16\n" +
+	"\x06action\x18\a \x01(\tR\x06action\"\x91\x01\n" +
 	"\x05Class\x12!\n" +
 	"\bpriority\x18\x01 \x01(\x03B\x05\xaa\x01\x02\b\x01R\bpriority\x12\x16\n" +
 	"\x06policy\x18\x02 \x01(\tR\x06policy\x12-\n" +
@@ -1166,13 +1327,14 @@ const file_policy_proto_rawDesc = "" +
 	"\x06groups\x18\x05 \x03(\tR\x06groups\x12\x18\n" +
 	"\aproject\x18\x06 \x01(\tR\aproject\x12'\n" +
 	"\x06limits\x18\a \x01(\v2\x0f.skep.v1.LimitsR\x06limits\x12\x18\n" +
-	"\aremoved\x18\b \x01(\bR\aremoved\"\xd7\x03\n" +
+	"\aremoved\x18\b \x01(\bR\aremoved\"\xfa\x03\n" +
 	"\fNodeSettings\x129\n" +
 	"\x06labels\x18\x01 \x03(\v2!.skep.v1.NodeSettings.LabelsEntryR\x06labels\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12?\n" +
 	"\breserved\x18\x04 \x03(\v2#.skep.v1.NodeSettings.ReservedEntryR\breserved\x126\n" +
-	"\x05roles\x18\x05 \x03(\v2 .skep.v1.NodeSettings.RolesEntryR\x05roles\x12\x18\n" +
+	"\x05roles\x18\x05 \x03(\v2 .skep.v1.NodeSettings.RolesEntryR\x05roles\x12!\n" +
+	"\fheartbeat_ns\x18\b \x01(\x03R\vheartbeatNs\x12\x18\n" +
 	"\ainviter\x18\x06 \x01(\tR\ainviter\x12\x1d\n" +
 	"\n" +
 	"self_named\x18\a \x01(\bR\tselfNamed\x1a9\n" +
@@ -1199,7 +1361,7 @@ func file_policy_proto_rawDescGZIP() []byte {
 	return file_policy_proto_rawDescData
 }
 
-var file_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_policy_proto_goTypes = []any{
 	(*Declaration)(nil),  // 0: skep.v1.Declaration
 	(*Settings)(nil),     // 1: skep.v1.Settings
@@ -1207,44 +1369,46 @@ var file_policy_proto_goTypes = []any{
 	(*Amount)(nil),       // 3: skep.v1.Amount
 	(*Defaults)(nil),     // 4: skep.v1.Defaults
 	(*Pool)(nil),         // 5: skep.v1.Pool
-	(*Class)(nil),        // 6: skep.v1.Class
-	(*Project)(nil),      // 7: skep.v1.Project
-	(*Names)(nil),        // 8: skep.v1.Names
-	(*User)(nil),         // 9: skep.v1.User
-	(*NodeSettings)(nil), // 10: skep.v1.NodeSettings
-	nil,                  // 11: skep.v1.Settings.NamedEntry
-	nil,                  // 12: skep.v1.Limits.NamedEntry
-	nil,                  // 13: skep.v1.Pool.LabelsEntry
-	nil,                  // 14: skep.v1.NodeSettings.LabelsEntry
-	nil,                  // 15: skep.v1.NodeSettings.ReservedEntry
-	nil,                  // 16: skep.v1.NodeSettings.RolesEntry
+	(*Downtime)(nil),     // 6: skep.v1.Downtime
+	(*Class)(nil),        // 7: skep.v1.Class
+	(*Project)(nil),      // 8: skep.v1.Project
+	(*Names)(nil),        // 9: skep.v1.Names
+	(*User)(nil),         // 10: skep.v1.User
+	(*NodeSettings)(nil), // 11: skep.v1.NodeSettings
+	nil,                  // 12: skep.v1.Settings.NamedEntry
+	nil,                  // 13: skep.v1.Limits.NamedEntry
+	nil,                  // 14: skep.v1.Pool.LabelsEntry
+	nil,                  // 15: skep.v1.NodeSettings.LabelsEntry
+	nil,                  // 16: skep.v1.NodeSettings.ReservedEntry
+	nil,                  // 17: skep.v1.NodeSettings.RolesEntry
 }
 var file_policy_proto_depIdxs = []int32{
 	1,  // 0: skep.v1.Declaration.cluster:type_name -> skep.v1.Settings
 	5,  // 1: skep.v1.Declaration.pool:type_name -> skep.v1.Pool
-	6,  // 2: skep.v1.Declaration.class:type_name -> skep.v1.Class
-	7,  // 3: skep.v1.Declaration.project:type_name -> skep.v1.Project
-	11, // 4: skep.v1.Settings.named:type_name -> skep.v1.Settings.NamedEntry
-	2,  // 5: skep.v1.Settings.limits:type_name -> skep.v1.Limits
-	12, // 6: skep.v1.Limits.named:type_name -> skep.v1.Limits.NamedEntry
-	3,  // 7: skep.v1.Limits.allotment:type_name -> skep.v1.Amount
-	13, // 8: skep.v1.Pool.labels:type_name -> skep.v1.Pool.LabelsEntry
-	4,  // 9: skep.v1.Pool.defaults:type_name -> skep.v1.Defaults
-	3,  // 10: skep.v1.Pool.overhead:type_name -> skep.v1.Amount
-	4,  // 11: skep.v1.Class.defaults:type_name -> skep.v1.Defaults
-	8,  // 12: skep.v1.Project.pools:type_name -> skep.v1.Names
-	8,  // 13: skep.v1.Project.classes:type_name -> skep.v1.Names
-	3,  // 14: skep.v1.Project.guarantee:type_name -> skep.v1.Amount
-	2,  // 15: skep.v1.Project.quota:type_name -> skep.v1.Limits
-	2,  // 16: skep.v1.User.limits:type_name -> skep.v1.Limits
-	14, // 17: skep.v1.NodeSettings.labels:type_name -> skep.v1.NodeSettings.LabelsEntry
-	15, // 18: skep.v1.NodeSettings.reserved:type_name -> skep.v1.NodeSettings.ReservedEntry
-	16, // 19: skep.v1.NodeSettings.roles:type_name -> skep.v1.NodeSettings.RolesEntry
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	7,  // 2: skep.v1.Declaration.class:type_name -> skep.v1.Class
+	8,  // 3: skep.v1.Declaration.project:type_name -> skep.v1.Project
+	6,  // 4: skep.v1.Declaration.downtime:type_name -> skep.v1.Downtime
+	12, // 5: skep.v1.Settings.named:type_name -> skep.v1.Settings.NamedEntry
+	2,  // 6: skep.v1.Settings.limits:type_name -> skep.v1.Limits
+	13, // 7: skep.v1.Limits.named:type_name -> skep.v1.Limits.NamedEntry
+	3,  // 8: skep.v1.Limits.allotment:type_name -> skep.v1.Amount
+	14, // 9: skep.v1.Pool.labels:type_name -> skep.v1.Pool.LabelsEntry
+	4,  // 10: skep.v1.Pool.defaults:type_name -> skep.v1.Defaults
+	3,  // 11: skep.v1.Pool.overhead:type_name -> skep.v1.Amount
+	4,  // 12: skep.v1.Class.defaults:type_name -> skep.v1.Defaults
+	9,  // 13: skep.v1.Project.pools:type_name -> skep.v1.Names
+	9,  // 14: skep.v1.Project.classes:type_name -> skep.v1.Names
+	3,  // 15: skep.v1.Project.guarantee:type_name -> skep.v1.Amount
+	2,  // 16: skep.v1.Project.quota:type_name -> skep.v1.Limits
+	2,  // 17: skep.v1.User.limits:type_name -> skep.v1.Limits
+	15, // 18: skep.v1.NodeSettings.labels:type_name -> skep.v1.NodeSettings.LabelsEntry
+	16, // 19: skep.v1.NodeSettings.reserved:type_name -> skep.v1.NodeSettings.ReservedEntry
+	17, // 20: skep.v1.NodeSettings.roles:type_name -> skep.v1.NodeSettings.RolesEntry
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_policy_proto_init() }
@@ -1257,6 +1421,7 @@ func file_policy_proto_init() {
 		(*Declaration_Pool)(nil),
 		(*Declaration_Class)(nil),
 		(*Declaration_Project)(nil),
+		(*Declaration_Downtime)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1264,7 +1429,7 @@ func file_policy_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_policy_proto_rawDesc), len(file_policy_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -273,8 +273,10 @@ type RunnerRecord struct {
 	Uid    uint32  `protobuf:"varint,4,opt,name=uid" json:"uid,omitempty"`
 	Cgroup *Cgroup `protobuf:"bytes,5,opt,name=cgroup" json:"cgroup,omitempty"`
 	// The last share that it was given, and that share's folder if it has one.
-	Holding       *Holding `protobuf:"bytes,6,opt,name=holding" json:"holding,omitempty"`
-	Folder        string   `protobuf:"bytes,7,opt,name=folder" json:"folder,omitempty"`
+	Holding *Holding `protobuf:"bytes,6,opt,name=holding" json:"holding,omitempty"`
+	Folder  string   `protobuf:"bytes,7,opt,name=folder" json:"folder,omitempty"`
+	// The folder that holds its desk.
+	Desk          string `protobuf:"bytes,8,opt,name=desk" json:"desk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -358,6 +360,13 @@ func (x *RunnerRecord) GetFolder() string {
 	return ""
 }
 
+func (x *RunnerRecord) GetDesk() string {
+	if x != nil {
+		return x.Desk
+	}
+	return ""
+}
+
 var File_runner_proto protoreflect.FileDescriptor
 
 const file_runner_proto_rawDesc = "" +
@@ -380,7 +389,7 @@ const file_runner_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x01 \x01(\x03R\n" +
 	"generation\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xc9\x01\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xdd\x01\n" +
 	"\fRunnerRecord\x12\x12\n" +
 	"\x04boot\x18\x01 \x01(\tR\x04boot\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\x12\x14\n" +
@@ -388,7 +397,8 @@ const file_runner_proto_rawDesc = "" +
 	"\x03uid\x18\x04 \x01(\rR\x03uid\x12'\n" +
 	"\x06cgroup\x18\x05 \x01(\v2\x0f.skep.v1.CgroupR\x06cgroup\x12*\n" +
 	"\aholding\x18\x06 \x01(\v2\x10.skep.v1.HoldingR\aholding\x12\x16\n" +
-	"\x06folder\x18\a \x01(\tR\x06folderB*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x06folder\x18\a \x01(\tR\x06folder\x12\x12\n" +
+	"\x04desk\x18\b \x01(\tR\x04deskB*Z!github.com/skep/skep/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_runner_proto_rawDescOnce sync.Once

@@ -50,7 +50,7 @@ func (a *agent) adopt() (err error) {
 func (r *runner) believe(claimed *api.Holding) {
 	if given := r.record.GetHolding(); given != nil && claimed.GetShare() == given.GetShare() {
 		r.holding = proto.CloneOf(given)
-		r.holding.LastBatch, r.holding.TimeLimitNs = claimed.GetLastBatch(), claimed.GetTimeLimitNs()
+		r.holding.LastBatch, r.holding.TimeLimitNs, r.holding.Frozen = claimed.GetLastBatch(), claimed.GetTimeLimitNs(), claimed.GetFrozen()
 	}
 }
 

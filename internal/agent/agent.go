@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/skep/skep/api"
@@ -21,6 +22,7 @@ import (
 	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/home"
 	"github.com/skep/skep/internal/process"
+	"github.com/skep/skep/internal/scratch"
 	"github.com/skep/skep/internal/ship"
 )
 
@@ -49,6 +51,12 @@ type Config struct {
 	AnyUser bool
 	// CacheBytes bounds the node's copies of shipped files.
 	CacheBytes int64
+	// KeepFolders is how long a private folder in which tasks left files outlasts its share.
+	KeepFolders *time.Duration
+	// PowerOff is the line of shell that a shutdown runs, if any.
+	PowerOff string
+	// YieldAbove, if set, is the CPUs that others may use, in thousandths, before the node gives its tasks up.
+	YieldAbove int64
 	// Leave, when closed, has the agent end its tasks, give them back and exit. When the context ends
 	// instead, they run on for a while, for the next agent to adopt.
 	Leave <-chan struct{}
@@ -59,8 +67,9 @@ type agent struct {
 	name     string
 	instance string
 	// boot tells this start of the machine from others.
-	boot   string
-	client *client.Client
+	boot string
+	// files is for downloads, so that no order waits behind them.
+	client, files *client.Client
 	// dir holds the runners' files, and program starts one.
 	dir, program string
 	cache        *ship.Cache
@@ -91,7 +100,15 @@ type agent struct {
 	capped bool
 
 	condition condition
-	devices   map[int32]*device
+	// kept is the folders that outlast their shares. keptTold is whether the server has heard of them all.
+	kept     []scratch.Kept
+	keptTold bool
+	// reviewing is held while they are listed, so that lists arrive in order.
+	reviewing sync.Mutex
+	// startedAt is this agent's start, and shutdownAt the last shutdown that it has acted on.
+	startedAt  time.Time
+	shutdownAt int64
+	devices    map[int32]*device
 }
 
 // Run runs an agent until ctx ends, or it has left. It calls ready once it is attached.
@@ -123,7 +140,7 @@ func Run(ctx context.Context, config Config, ready func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a := &agent{
-		host: found, name: self.Name, instance: rand.Text(), client: client.New(self.target(config.Home), true),
+		host: found, startedAt: time.Now(), name: self.Name, instance: rand.Text(), client: client.New(self.target(config.Home), true),
 		dir: runnersDir(dir), inbox: make(chan func(), 256), done: ctx.Done(), ready: ready,
 		beat: time.NewTicker(time.Second), runners: map[*runner]bool{}, byShare: map[int64]*runner{}, devices: map[int32]*device{},
 	}
@@ -132,8 +149,8 @@ func Run(ctx context.Context, config Config, ready func()) error {
 	if a.program, err = process.Self(dir); err != nil {
 		return err
 	}
-	// Files come over connections of their own, so that no order waits behind them.
-	if a.cache, err = ship.OpenCache(filepath.Join(dir, "cache"), cmp.Or(config.CacheBytes, ship.DefaultCacheBytes), client.New(a.client.Target, false)); err != nil {
+	a.files = client.New(a.client.Target, false)
+	if a.cache, err = ship.OpenCache(filepath.Join(dir, "cache"), cmp.Or(config.CacheBytes, ship.DefaultCacheBytes), a.files); err != nil {
 		return err
 	}
 	if err := a.adopt(); err != nil {
@@ -145,6 +162,7 @@ func Run(ctx context.Context, config Config, ready func()) error {
 	}
 	a.watchCondition(ctx)
 	a.watchGPUs(ctx)
+	go every(ctx, min(max(a.keepFolders/10, time.Second), time.Minute), a.reviewKept)
 	go a.stayAttached(ctx)
 	return a.run(config.Leave)
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/account"
@@ -29,7 +30,8 @@ const (
 
 // The defaults, which docs/nodes.md states.
 const (
-	defaultProcesses = 8192
+	defaultProcesses   = 8192
+	defaultKeepFolders = 24 * time.Hour
 	// sharedScratch is for an agent that is root. Unlike /tmp, it is seldom in memory.
 	sharedScratch = "/var/tmp"
 	// The ports lie between those that need root and those that Linux gives to outgoing connections.
@@ -45,6 +47,11 @@ type host struct {
 	// tree is the cgroup of all tasks, or nil.
 	tree         *api.Cgroup
 	maxProcesses int64
+	// home is the agent's folder.
+	home        string
+	keepFolders time.Duration
+	powerOff    string
+	yieldAbove  int64
 	// ownVariables are for tasks that run as the agent does, and publicVariables for the rest.
 	ownVariables, publicVariables []string
 }
@@ -57,6 +64,7 @@ func inspect(ctx context.Context, config Config, dir string) (*host, error) {
 	h := &host{
 		accounts: account.NewDirectory(), container: cgroup.FindContainer(), maxProcesses: cmp.Or(config.MaxProcesses, defaultProcesses),
 		ownVariables: spec.NodeEnvironment(), publicVariables: spec.PublicEnvironment(),
+		home: dir, keepFolders: *cmp.Or(config.KeepFolders, new(defaultKeepFolders)), powerOff: config.PowerOff, yieldAbove: config.YieldAbove,
 	}
 	// A service manager may start the agent without these.
 	for _, variable := range account.Variables(h.accounts.Own) {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sync/singleflight"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
@@ -27,6 +27,9 @@ type premises struct {
 	folder, scratch string
 	// copies is for a worker that cannot read the cache.
 	copies *ship.Copies
+	// admitted is set once its runner is ready for it. inputs is the file with those of all its tasks, if any.
+	admitted bool
+	inputs   string
 }
 
 const copiesPart = "files"
@@ -49,6 +52,8 @@ func (a *agent) prepare(ctx context.Context, share int64, open *api.Open, login 
 	}
 	if err := a.furnish(ctx, share, open, &p); err != nil {
 		open.Error = a.cannotGetFiles(err)
+	} else if open.GetShipped()+p.scratch != "" && a.keepFolders > 0 {
+		_ = scratch.Watch(p.folder, open.GetJob(), a.keepFolders) // it is then not kept
 	}
 	return p
 }
@@ -67,7 +72,7 @@ func (a *agent) furnish(ctx context.Context, share int64, open *api.Open, p *pre
 	}
 	uid, gid := p.login.GetUid(), p.login.GetGid()
 	if home {
-		p.scratch = filepath.Join(p.folder, "home")
+		p.scratch = filepath.Join(p.folder, scratch.HomePart)
 		if err := errors.Join(os.Mkdir(p.scratch, 0o700), scratch.Give(p.scratch, uid, gid)); err != nil {
 			return err
 		}
@@ -81,7 +86,7 @@ func (a *agent) furnish(ctx context.Context, share int64, open *api.Open, p *pre
 	if !shipped {
 		return nil
 	}
-	open.Shipped = filepath.Join(p.folder, "shipped")
+	open.Shipped = filepath.Join(p.folder, scratch.ShippedPart)
 	if err := a.cache.Unpack(ctx, share, open.GetSpec().GetManifest(), open.GetShipped()); err != nil {
 		return err
 	}
@@ -108,27 +113,27 @@ func (a *agent) confine(r *runner, open *api.Open) error {
 		if err := cgroup.Entrust(group, login.GetUid()); err != nil {
 			return err
 		}
+		if err := a.makeDesk(r); err != nil {
+			return err
+		}
 	}
 	variables := a.ownVariables
 	if login != a.accounts.Own {
 		variables = slices.Concat(a.publicVariables, account.Variables(login))
 	}
-	open.Confinement = &api.Confinement{Login: login, Cgroup: group, Environment: variables, Scratch: r.premises.scratch}
+	open.Confinement = &api.Confinement{Login: login, Cgroup: group, Environment: variables, Scratch: r.premises.scratch, Desk: r.desk()}
 	old := r.limits
 	r.limits = cgroup.Limits{Memory: needs.GetMemory(), MilliCPUs: needs.GetMilliCpus(), Processes: a.maxProcesses}
 	return cgroup.Limit(group, old, r.limits)
 }
 
-// removals joins two removals of one folder, since the last sweep may overtake another.
-var removals singleflight.Group
+func (r *runner) desk() string { return filepath.Join(r.record.GetDesk(), "desk") }
 
-func removeFolder(folder string) {
-	if folder == "" {
-		return
+func (a *agent) makeDesk(r *runner) (err error) {
+	if r.record.Desk, err = a.scratch.Make(); err != nil {
+		return err
 	}
-	if _, err, _ := removals.Do(folder, func() (any, error) { return nil, scratch.Remove(folder) }); err != nil {
-		slog.Warn("cannot remove a share's folder", "error", err)
-	}
+	return cmp.Or(os.Mkdir(r.desk(), 0o700), scratch.Give(r.desk(), r.login.GetUid(), r.login.GetGid()))
 }
 
 // sweep removes the folders and cgroups that no runner accounts for: those of shares that ended while no
@@ -136,11 +141,11 @@ func removeFolder(folder string) {
 func (a *agent) sweep() {
 	used := map[string]bool{}
 	for r := range a.runners {
-		used[r.id], used[r.premises.folder] = true, true
+		used[r.id], used[r.premises.folder], used[r.record.GetDesk()] = true, true, true
 	}
 	for _, folder := range a.scratch.List() {
 		if !used[folder] {
-			go removeFolder(folder)
+			go a.dispose(folder)
 		}
 	}
 	for _, id := range cgroup.Children(a.tree) {

@@ -74,6 +74,7 @@ func endRunners(dir string, grace time.Duration) {
 			t.end(grace)
 			cgroup.Prune(cgroup.Child(t.record.GetCgroup(), ".."))
 			removeFolder(t.record.GetFolder())
+			removeFolder(t.record.GetDesk())
 		})
 	}
 	endings.Wait()

@@ -110,7 +110,10 @@ func (r *runner) update(status *api.RunnerStatus) {
 	}
 	r.written = status.GetWritten().GetOffset()
 	if r.holding != nil && r.holding.GetShare() == status.GetHolding().GetShare() {
-		r.holding.Running = status.GetHolding().GetRunning()
+		r.holding.Running, r.holding.Progress = status.GetHolding().GetRunning(), status.GetHolding().GetProgress()
+		if done := r.holding.GetProgress().GetDone(); proto.Size(r.holding.GetProgress()) > 2*spec.MaxNameBytes || !(done >= 0 && done <= 1) {
+			r.holding.Progress = nil
+		}
 	}
 }
 
@@ -146,17 +149,17 @@ func (r *runner) instruct(instruction *api.Instruction) {
 }
 
 // stop has the runner end its task and exit.
-func (r *runner) stop() { r.stopWithin(0) }
+func (r *runner) stop() { r.stopWithin(0, false) }
 
-// stopWithin is stop with a bound on the grace period, unless that is 0.
-func (r *runner) stopWithin(grace int64) {
+// stopWithin is stop with a bound on the grace period, unless that is 0. With discard, nothing is saved.
+func (r *runner) stopWithin(grace int64, discard bool) {
 	if !r.stopping {
 		r.stopping = true
 		r.refuseHeld()
 		if grace > 0 {
 			r.grace = min(r.grace, time.Duration(grace))
 		}
-		r.orders = append(r.orders, &api.Order{Kind: &api.Order_Stop{Stop: true}, GraceNs: grace})
+		r.orders = append(r.orders, &api.Order{Kind: &api.Order_Stop{Stop: true}, GraceNs: grace, Discard: discard})
 		r.flush(0)
 	}
 }

@@ -187,7 +187,8 @@ func (a *agent) forget(r *runner) {
 	if r.holding != nil {
 		a.vacate(r)
 	}
-	go removeFolder(r.record.GetFolder()) // no worker is left to wait for
+	go a.dispose(r.record.GetFolder()) // no worker is left to wait for
+	go removeFolder(r.record.GetDesk())
 	base := filepath.Join(a.dir, r.id)
 	_, _ = r.spool.Close(), r.recordFile.Close() // they are about to be removed
 	if err := errors.Join(home.Remove(base+socketSuffix), home.Remove(base+recordSuffix), home.Remove(base+spoolSuffix)); err != nil {

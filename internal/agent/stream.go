@@ -98,7 +98,7 @@ func (a *agent) attach(ctx context.Context) error {
 
 // hello opens a stream. Whatever the server has not said that it stored is sent again.
 func (a *agent) hello(s *stream) {
-	a.stream = s
+	a.stream, a.keptTold = s, false
 	for r := range a.runners {
 		r.sent, r.endSent = r.stored, false
 	}
@@ -143,6 +143,7 @@ func (a *agent) holdings() *api.Heartbeat {
 	c := a.condition
 	beat := &api.Heartbeat{
 		Applied: a.applied, IntervalNs: a.terms.GetHeartbeatNs(), Load: c.load, AvailableMemory: c.available, ShortOfMemory: c.short, BusyPorts: c.busyPorts,
+		Away: c.away, Fault: c.fault, Folders: a.untoldFolders(),
 	}
 	for _, r := range a.byShare {
 		beat.Holdings = append(beat.Holdings, r.describe())
@@ -170,6 +171,7 @@ func (a *agent) receive(orders *api.Orders) {
 		a.agree(terms)
 	}
 	a.acknowledge(orders.GetStored())
+	a.heedShutdown(orders)
 	for _, order := range orders.GetOrders() {
 		if open := order.GetOpen(); open != nil {
 			slot := &s.environments[open.GetEnvironmentSlot()%api.EnvironmentSlots]
@@ -198,7 +200,7 @@ func (a *agent) receive(orders *api.Orders) {
 }
 
 func (a *agent) agree(terms *api.Terms) {
-	slog.Info("attached", "node", a.name)
+	slog.Info("attached", "node", a.name, "heartbeat", time.Duration(terms.GetHeartbeatNs()))
 	a.terms = terms
 	a.beat.Reset(max(time.Duration(terms.GetHeartbeatNs()), time.Millisecond))
 }
@@ -229,10 +231,12 @@ func (a *agent) obey(order *api.Order) (err error) {
 		}
 	case *api.Order_TimeLimitNs:
 		r.holding.TimeLimitNs = kind.TimeLimitNs
+	case *api.Order_Freeze:
+		r.holding.Frozen = kind.Freeze
 	case *api.Order_Release:
 		a.release(r)
 	case *api.Order_Stop:
-		r.stopWithin(order.GetGraceNs())
+		r.stopWithin(order.GetGraceNs(), order.GetDiscard())
 		return nil
 	}
 	if !r.dead && !r.stopping {

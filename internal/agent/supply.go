@@ -3,9 +3,14 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
+	"os"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/client"
+	supervisor "github.com/skep/skep/internal/runner"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -26,9 +31,11 @@ const pinnedBatches = 8
 func (a *agent) supply(r *runner) {
 	for len(r.held) > 0 && r.cancel == nil {
 		switch order := r.held[0]; {
+		case order.GetOpen() != nil && r.premises.admitted:
+			a.supplyInputs(r, order.GetShare(), order.GetOpen())
 		case order.GetOpen() != nil:
 			a.supplyOpen(r, order.GetShare(), order.GetOpen())
-		case len(order.GetBatch().GetFiles()) > 0:
+		case len(order.GetBatch().GetFiles()) > 0 || order.GetBatch().GetProvided():
 			a.supplyBatch(r, order.GetShare(), order.GetBatch())
 		default:
 			r.pass()
@@ -53,7 +60,6 @@ func (a *agent) await(r *runner, slow func(context.Context), keep, drop func()) 
 			cancel()
 			r.cancel = nil
 			keep()
-			r.pass()
 			a.supply(r)
 			r.flush(a.patience())
 		})
@@ -66,13 +72,28 @@ func (a *agent) supplyOpen(r *runner, share int64, open *api.Open) {
 	admit := func() {
 		r.premises = p
 		a.admit(r, open)
+		if r.premises.admitted = true; !open.GetProvided() || open.GetError() != "" {
+			r.pass()
+		}
 	}
 	if shipped, home, copies := a.partsOf(open, p.login); p.login != nil && !shipped && !home && !copies {
 		admit()
-		r.pass()
 		return
 	}
 	a.await(r, func(ctx context.Context) { p = a.prepare(ctx, share, open, p.login) }, admit, func() { go removeFolder(p.folder) })
+}
+
+// supplyInputs comes after supplyOpen, since it needs the runner's desk.
+func (a *agent) supplyInputs(r *runner, share int64, open *api.Open) {
+	file, uid := supervisor.Provision(r.desk(), &api.Slice{Batch: share}), r.record.GetUid()
+	r.premises.inputs = file
+	var err error
+	a.await(r, func(ctx context.Context) { err = a.provide(ctx, &api.ProvideRequest{Share: share}, file, uid) }, func() {
+		if err != nil {
+			open.Confinement, open.Error = nil, a.cannotGetFiles(err)
+		}
+		r.pass()
+	}, func() { _ = os.Remove(file) })
 }
 
 func (a *agent) supplyBatch(r *runner, share int64, batch *api.Batch) {
@@ -80,18 +101,62 @@ func (a *agent) supplyBatch(r *runner, share int64, batch *api.Batch) {
 	if copies := r.premises.copies; copies != nil {
 		get = copies.Get
 	}
+	tasks, desk, uid := batch.GetTasks(), r.desk(), r.record.GetUid()
+	provided := batch.GetProvided() && r.record.GetDesk() != ""
 	var unpin func()
+	var files []string
+	release := func() {
+		unpin()
+		for _, file := range files {
+			_ = os.Remove(file) // as above
+		}
+	}
 	a.await(r, func(ctx context.Context) {
 		var err error
-		if unpin, err = get(ctx, share, batch.GetFiles()); err != nil {
+		unpin, err = get(ctx, share, batch.GetFiles())
+		for position := tasks.GetFirst(); provided && err == nil && position < tasks.GetFirst()+tasks.GetCount(); position++ {
+			files = append(files, supervisor.Provision(desk, &api.Slice{Batch: tasks.GetBatch(), First: position}))
+			err = a.provide(ctx, &api.ProvideRequest{Share: share, Position: &position}, files[len(files)-1], uid)
+		}
+		if err != nil {
 			batch.Error = a.cannotGetFiles(err)
 		}
 	}, func() {
-		if r.unpins = append(r.unpins, unpin); len(r.unpins) > pinnedBatches {
+		if r.unpins = append(r.unpins, release); len(r.unpins) > pinnedBatches {
 			r.unpins[0]()
 			r.unpins = r.unpins[1:]
 		}
-	}, func() { unpin() })
+		r.pass()
+	}, release)
+}
+
+// provide puts what the server has for some tasks in a file of their user's, if it has anything. It outlasts a lost connection.
+func (a *agent) provide(ctx context.Context, request *api.ProvideRequest, path string, uid uint32) error {
+	for pause := (client.Backoff{}); ; pause.Wait(ctx, maxPause) {
+		err := a.download(ctx, request, path, uid)
+		if _, remote := errors.AsType[*connect.Error](err); !remote || client.Answered(err) || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+func (a *agent) download(ctx context.Context, request *api.ProvideRequest, path string, uid uint32) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := a.files.Provide(ctx, request)
+	if err != nil {
+		return err
+	} else if !stream.Receive() {
+		return stream.Err()
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	for more := true; more && err == nil; more = stream.Receive() {
+		_, err = file.Write(stream.Msg().GetData())
+	}
+	return cmp.Or(err, stream.Err(), file.Chown(int(uid), -1), file.Close())
 }
 
 // refuse returns a batch that will never reach the runner.
@@ -118,13 +183,16 @@ func (a *agent) endSupply(r *runner) {
 	for _, unpin := range r.unpins {
 		unpin()
 	}
+	if r.premises.inputs != "" {
+		_ = os.Remove(r.premises.inputs) // it goes with the desk at the latest
+	}
 	if folder := r.premises.folder; folder != "" {
 		// A worker that was released may use its folder until its grace is over.
 		var delay time.Duration
 		if !r.gone && !r.commands {
 			delay = cmp.Or(r.grace, spec.DefaultGrace) + 2*time.Second
 		}
-		time.AfterFunc(delay, func() { removeFolder(folder) })
+		time.AfterFunc(delay, func() { a.dispose(folder) })
 	}
 	r.unpins, r.refused, r.premises = nil, nil, premises{}
 }

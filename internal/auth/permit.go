@@ -38,19 +38,20 @@ const (
 
 // Rules has the right that each procedure takes. One that is not here is open to nobody.
 var Rules = map[string]Right{
-	api.NodeServiceJoinProcedure: Join, api.NodeServiceAttachProcedure: Serve, api.NodeServiceFetchProcedure: Serve,
+	api.NodeServiceJoinProcedure: Join, api.NodeServiceAttachProcedure: Serve, api.NodeServiceFetchProcedure: Serve, api.NodeServiceProvideProcedure: Serve,
 
 	api.JobServiceSubmitProcedure: Use, api.JobServiceCheckProcedure: Use, api.JobServiceListJobsProcedure: Use,
 	api.JobServiceFindMissingProcedure: Use, api.JobServiceUploadProcedure: Use,
 	api.JobServiceGetJobProcedure: Read, api.JobServiceWatchJobProcedure: Read, api.JobServiceListTasksProcedure: Read,
 	api.JobServiceListAttemptsProcedure: Read, api.JobServiceListSharesProcedure: Read, api.JobServiceReadOutputProcedure: Read,
-	api.JobServiceReadResultsProcedure: Read, api.JobServiceWhyProcedure: Read,
-	api.JobServiceCancelProcedure: Control, api.JobServiceRetryProcedure: Control, api.JobServiceSetProcedure: Control,
+	api.JobServiceReadResultsProcedure: Read, api.JobServiceWhyProcedure: Read, api.JobServiceReadFilesProcedure: Read,
+	api.JobServiceCancelProcedure: Control, api.JobServiceRetryProcedure: Control, api.JobServiceSetProcedure: Control, api.JobServicePauseProcedure: Control,
 	api.JobServiceRemoveProcedure: Delete,
 	api.JobServiceAppendProcedure: Own, // an item is code
 
 	api.ClusterServiceGetClusterProcedure: Use, api.ClusterServiceListNodesProcedure: Use, api.ClusterServiceListEntitlementsProcedure: Use,
-	api.ClusterServiceSetNodeProcedure: Administer, api.ClusterServiceRemoveNodeProcedure: Administer, api.ClusterServiceInviteProcedure: Administer,
+	api.ClusterServiceSetNodeProcedure: Administer, api.ClusterServiceRemoveNodesProcedure: Administer, api.ClusterServiceInviteProcedure: Administer,
+	api.ClusterServiceGetStatusProcedure: Use, api.ClusterServiceCloseNodesProcedure: Administer, api.ClusterServiceSetBrakesProcedure: Administer,
 
 	api.AdminServiceListUsersProcedure: Use, api.AdminServiceListDeclarationsProcedure: Use,
 	api.AdminServiceSetUserProcedure: Manage, api.AdminServiceCreateTokenProcedure: Manage,
@@ -186,7 +187,7 @@ func permitChange(p *policy.Policy, user *api.User, change Change) error {
 	case user.GetAdmin():
 		return nil
 	case before == nil && after == nil:
-		return errors.New("only an admin may change pools, classes and the cluster's settings")
+		return errors.New("only an admin may change anything but projects")
 	// The parent may be new in this request, and is then a change that is judged too.
 	case (before == nil || p.Project(before.GetParent()).OwnedBy(name)) && (after == nil || change.Next.Project(after.GetParent()).OwnedBy(name)):
 		return nil

@@ -80,7 +80,8 @@ func Prepare(draft *spec.Draft, command []string) (*api.SubmitRequest, *ship.Par
 // Open submits what Prepare made, and starts to follow it. The session ends with ctx, which cancels the
 // job. flush, if set, is called after each group of results.
 func Open(ctx context.Context, c *client.Client, request *api.SubmitRequest, parcel *ship.Parcel, flush func()) (*Session, error) {
-	job, err := ship.Submit(ctx, c, request, parcel, nil)
+	parcel.For = []*api.JobSpec{request.GetSpec()}
+	job, err := ship.Submit(ctx, c, request, []*ship.Parcel{parcel}, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -32,8 +32,8 @@ func applyCommand() *cobra.Command {
 	var files []string
 	command := &cobra.Command{
 		Use:   "apply -f FILE",
-		Short: "Declare pools, projects, classes and the cluster's settings",
-		Long: `Declare pools, projects, classes and the cluster's settings. Each document replaces whatever has its kind and name.
+		Short: "Declare pools, projects, classes, downtimes and the cluster's settings",
+		Long: `Declare pools, projects, classes, downtimes and the cluster's settings. Each document replaces whatever has its kind and name.
 All of them take effect at once, on running work too, or none does. ` + "`skep get`" + ` prints what this accepts.`,
 		Example: "  skep apply -f lab.yaml --dry-run\n  skep get project vision | sed 's/weight: 1/weight: 2/' | skep apply -f -",
 		Args:    arguments(0, 0),
@@ -52,8 +52,8 @@ All of them take effect at once, on running work too, or none does. ` + "`skep g
 func deleteCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "delete KIND NAME...",
-		Short:   "Delete pools, projects or classes",
-		Long:    "Delete pools, projects or classes that nothing else names. One that is built in goes back to how it was. For jobs there is `skep rm`.",
+		Short:   "Delete pools, projects, classes or downtimes",
+		Long:    "Delete pools, projects, classes or downtimes that nothing else names. One that is built in goes back to how it was. For jobs there is `skep rm`.",
 		Example: "  skep delete project vision --dry-run\n  skep delete cluster",
 		Args:    arguments(1, -1),
 	}
@@ -134,7 +134,7 @@ func getCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "get [KIND [NAME]]",
 		Short:   "Print declarations, as apply accepts them",
-		Long:    "Print declarations, as apply accepts them. The kinds are cluster, pool, class and project.",
+		Long:    "Print declarations, as apply accepts them. The kinds are cluster, pool, class, project and downtime.",
 		Example: "  skep get > cluster.yaml\n  skep get project vision",
 		Args:    arguments(0, 2),
 		RunE: withArguments(func(ctx context.Context, c *client.Client, args []string) error {

@@ -77,10 +77,11 @@ With no cluster configured, the first job starts one on this machine.`,
 		commands []*cobra.Command
 	}{
 		{"Start work:", []*cobra.Command{runCommand(), submitCommand()}},
-		{"Look:", []*cobra.Command{jobsCommand(), statusCommand(), tasksCommand(), logsCommand(), whyCommand(), shareCommand(), waitCommand()}},
-		{"Change:", []*cobra.Command{cancelCommand(), retryCommand(), setCommand(), removeCommand()}},
+		{"Look:", []*cobra.Command{jobsCommand(), statusCommand(), tasksCommand(), logsCommand(), fetchCommand(), whyCommand(), shareCommand(), waitCommand()}},
+		{"Change:", []*cobra.Command{pauseCommand(), resumeCommand(), stopCommand(), cancelCommand(), retryCommand(), setCommand(), removeCommand()}},
 		{"The cluster:", []*cobra.Command{
-			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), runnerCommand(), ensureCommand(), bridgeCommand(),
+			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), freezeCommand(), thawCommand(), creditsCommand(),
+			runnerCommand(), ensureCommand(), bridgeCommand(),
 		}},
 		{"People and policy:", []*cobra.Command{userCommand(), loginCommand(), logoutCommand(), applyCommand(), getCommand(), deleteCommand(), simCommand(), auditCommand()}},
 	} {

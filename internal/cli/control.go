@@ -68,7 +68,11 @@ func wait(ctx context.Context, c *client.Client, refs []ref, asJSON bool) error 
 // checkExist lets a command with a mistyped number fail before it has done anything.
 func checkExist(ctx context.Context, c *client.Client, refs []ref) error {
 	for _, r := range refs {
-		if _, err := someTasks(ctx, c, &api.ListTasksRequest{Job: r.job, Index: r.index, Limit: 1}); err != nil {
+		_, err := client.Call(ctx, c, c.GetJob, &api.GetJobRequest{Job: r.job})
+		if r.index != nil {
+			_, err = someTasks(ctx, c, &api.ListTasksRequest{Job: r.job, Index: r.index})
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -78,37 +82,47 @@ func checkExist(ctx context.Context, c *client.Client, refs []ref) error {
 func cancelCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "cancel JOB[.INDEX]...",
-		Short: "End jobs or tasks early",
-		Long: `End jobs or tasks early. Their processes get SIGTERM, and SIGKILL after the job's grace period.
-Tasks that have already ended keep their results.`,
+		Short: "End jobs or tasks early, and discard their unfinished work",
+		Long: `End jobs or tasks early. Their processes get SIGTERM, and SIGKILL after the job's grace period. Their checkpoints
+are deleted, and nothing is collected. Tasks that have already ended keep their results.`,
 		Example: "  skep cancel 7 8\n  skep cancel 7.3",
 		Args:    arguments(1, -1),
-		RunE: withRefs(true, func(ctx context.Context, c *client.Client, refs []ref) error {
-			if err := checkExist(ctx, c, refs[1:]); err != nil {
-				return err
-			}
-			var jobs []*api.Job
-			for _, r := range refs {
-				job, err := cancel(ctx, c, r)
-				if err != nil {
-					return err
-				}
-				if state := job.GetState(); r.index == nil && state != api.State_STATE_CANCELLED {
-					say("job %d had already %s", r.job, state.Word())
-				}
-				jobs = append(jobs, job)
-			}
-			deadline := time.Now().Add(cancelPatience)
-			for _, job := range jobs {
-				awaitEnd(ctx, c, job, deadline)
-			}
-			return nil
-		}),
+		RunE:    withRefs(true, func(ctx context.Context, c *client.Client, refs []ref) error { return cancel(ctx, c, refs, false) }),
 	}
 }
 
-func cancel(ctx context.Context, c *client.Client, r ref) (*api.Job, error) {
-	return client.Call(ctx, c, c.Cancel, &api.CancelRequest{Job: r.job, Index: r.index})
+func stopCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "stop JOB[.INDEX]...",
+		Short: "End jobs or tasks early, and keep what they have so far",
+		Long: `End jobs or tasks early, as cancel does. But running tasks save their checkpoints and have their files collected,
+so ` + "`skep fetch` has the partial results and `skep retry` goes on from there.",
+		Example: "  skep stop 7 && skep wait 7; skep fetch 7",
+		Args:    arguments(1, -1),
+		RunE:    withRefs(true, func(ctx context.Context, c *client.Client, refs []ref) error { return cancel(ctx, c, refs, true) }),
+	}
+}
+
+func cancel(ctx context.Context, c *client.Client, refs []ref, keep bool) error {
+	if err := checkExist(ctx, c, refs[1:]); err != nil {
+		return err
+	}
+	var jobs []*api.Job
+	for _, r := range refs {
+		job, err := client.Call(ctx, c, c.Cancel, &api.CancelRequest{Job: r.job, Index: r.index, Keep: keep})
+		if err != nil {
+			return err
+		}
+		if state := job.GetState(); r.index == nil && state != api.State_STATE_CANCELLED {
+			say("job %d had already %s", r.job, state.Word())
+		}
+		jobs = append(jobs, job)
+	}
+	deadline := time.Now().Add(cancelPatience)
+	for _, job := range jobs {
+		awaitEnd(ctx, c, job, deadline)
+	}
+	return nil
 }
 
 // cancelPatience is how long a command stays for the processes of what it cancelled to go.
@@ -122,7 +136,7 @@ func awaitEnd(ctx context.Context, c *client.Client, job *api.Job, deadline time
 	ctx, stop := context.WithDeadline(ctx, deadline)
 	defer stop()
 	if _, err := c.Await(ctx, job.GetId()); err != nil {
-		say("job %d's processes are still ending, and get SIGKILL %s after SIGTERM", job.GetId(), showDuration(job.GetSpec().GetGraceNs()))
+		say("job %d's processes are still ending, and are killed after their grace period; `skep wait %[1]d` waits for that", job.GetId())
 	}
 }
 
@@ -132,7 +146,7 @@ func retryCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "retry JOB[.INDEX]",
 		Short:   "Run the tasks that failed or were cancelled again",
-		Long:    "Run the tasks that failed or were cancelled again, in the same job. Flags change the job as `skep set` does.",
+		Long:    "Run the tasks that failed or were cancelled again, in the same job, with the steps that depend on them.\nFlags change the job as `skep set` does.",
 		Example: "  skep retry 7 && skep wait 7\n  skep retry 7 --mem 16G --time 4h\n  skep retry 7 --reship\n  skep retry 7.3",
 		Args:    arguments(1, 1),
 		RunE: withRefs(true, func(ctx context.Context, c *client.Client, refs []ref) error {
@@ -141,7 +155,7 @@ func retryCommand() *cobra.Command {
 			switch {
 			case err != nil:
 			case response.GetTasks() == 0:
-				say("nothing to retry in job %d: only tasks that failed or were cancelled run again", r.job)
+				say("nothing to retry in job %d: only tasks that failed or were cancelled run again, and only if what they follow allows", r.job)
 			default:
 				say("%s of job %d will run again; `skep wait %d` waits for that", spec.Count(response.GetTasks(), "task"), r.job, r.job)
 			}
@@ -170,12 +184,12 @@ func retry(ctx context.Context, c *client.Client, request *api.RetryRequest, res
 	if len(job.GetSpec().GetShip()) == 0 || job.GetSpec().GetOpen() {
 		return nil, fmt.Errorf("job %d was not submitted with --ship, so there is nothing to ship again", job.GetId())
 	}
-	parcel, err := ship.Gather(job.GetSpec())
+	parcels, err := ship.Gather(job.GetSpec())
 	if err != nil {
 		return nil, err
 	}
-	request.Edit.Fields = append(request.Edit.Fields, spec.ManifestField)
-	err = parcel.Send(ctx, c, request.GetEdit().GetSpec(), func(message string) { say("%s", message) }, send)
+	request.Edit.Fields, parcels[0].For = append(request.Edit.Fields, spec.ManifestField), []*api.JobSpec{request.GetEdit().GetSpec()}
+	err = parcels[0].Send(ctx, c, func(message string) { say("%s", message) }, send)
 	return response, err
 }
 
@@ -207,7 +221,7 @@ func removeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "rm JOB...",
 		Short:   "Delete jobs with their output",
-		Long:    "Delete jobs with their items and output, for good. One that has not ended is cancelled first.",
+		Long:    "Delete jobs with their steps, items, output and files, for good. One that has not ended is cancelled first.",
 		Example: "  skep rm 7 8",
 		Args:    arguments(1, -1),
 		RunE: withRefs(false, func(ctx context.Context, c *client.Client, refs []ref) error {

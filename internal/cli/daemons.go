@@ -8,6 +8,7 @@ import (
 	"net"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -97,6 +98,18 @@ func addAgentFlags(flags *pflag.FlagSet, config *agent.Config) {
 		config.CacheBytes, err = spec.ParseSize(text)
 		return err
 	})
+	flags.Func("keep-folders", "keep a private folder in which tasks left files for this `DURATION` (default 1d)", func(text string) error {
+		keep, err := spec.ParseDuration(text)
+		config.KeepFolders = &keep
+		return err
+	})
+	flags.StringVar(&config.PowerOff, "power-off", "", "the `LINE` of shell that switches this machine off for a shutdown")
+	flags.Func("yield-above", "give the machine back while its other programs use more than `N` CPUs", func(text string) (err error) {
+		if config.YieldAbove, err = spec.ParseCPUs(text); runtime.GOOS != "linux" {
+			return errors.New("only Linux tells what tasks use from the rest")
+		}
+		return err
+	})
 	flags.Func("label", "a label, `K=V`, that jobs can --require", func(text string) error { return spec.AddLabel(&config.Labels, text) })
 }
 
@@ -166,6 +179,7 @@ server's node timeout, so that a new agent can take them over.`,
 		Example: "  skep agent --join TOKEN\n  skep agent --name big --cpus 60 --mem 500G --label disk=ssd",
 	}
 	command.Flags().StringVar(&config.Join, "join", "", "the `TOKEN` from skep node invite; - is standard input")
+	command.AddCommand(agentPauseCommand(), agentResumeCommand())
 	addAgentFlags(command.Flags(), &config)
 	daemon(command, func(ctx context.Context, h home.Home, starter *local.Starter) (err error) {
 		if config.Join, err = readSecret(config.Join); err != nil {

@@ -31,7 +31,7 @@ func conclude(ctx context.Context, c *client.Client, job *api.Job, printed bool)
 	if job.GetState() == api.State_STATE_SUCCEEDED {
 		return 0, nil
 	}
-	if job.GetTotal() == 1 && printed && (job.GetState() == api.State_STATE_CANCELLED || job.GetCounts().GetFailed() == 1) {
+	if job.GetTotal() == 1 && printed && !hasSteps(job) && job.GetStartedAt() != 0 && (job.GetState() == api.State_STATE_CANCELLED || job.GetCounts().GetFailed() == 1) {
 		tasks, err := someTasks(ctx, c, &api.ListTasksRequest{Job: id})
 		if err != nil {
 			return 0, err
@@ -51,12 +51,26 @@ func conclude(ctx context.Context, c *client.Client, job *api.Job, printed bool)
 	return exitFailed, printFailures(ctx, c, job, os.Stderr)
 }
 
-// printFailures names the first few failed tasks with the last lines of their errors, and says how to go on.
+// printFailures says what went wrong in a job, and how to go on.
 func printFailures(ctx context.Context, c *client.Client, job *api.Job, out io.Writer) error {
+	if hasSteps(job) {
+		return printFailedSteps(ctx, c, job, out)
+	}
+	tasks, err := printFailedTasks(ctx, c, job, out)
+	if id, again := job.GetId(), job.GetCounts().GetFailed()+job.GetCounts().GetCancelled(); again == job.GetTotal() {
+		fmt.Fprintf(out, "  To run it again: skep retry %d%s\n", id, moreMemory(job, tasks))
+	} else if again > 0 {
+		fmt.Fprintf(out, "  To run only the %s that did not succeed: skep retry %d%s\n", spec.Count(again, "task"), id, moreMemory(job, tasks))
+	}
+	return err
+}
+
+// printFailedTasks names the first few with the last lines of their errors, and returns them.
+func printFailedTasks(ctx context.Context, c *client.Client, job *api.Job, out io.Writer) ([]*api.Task, error) {
 	id, counts := job.GetId(), job.GetCounts()
 	tasks, err := someTasks(ctx, c, &api.ListTasksRequest{Job: id, State: api.State_STATE_FAILED, Limit: shownFailures})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, task := range tasks {
 		name := fmt.Sprintf("%d.%d", id, task.GetIndex())
@@ -66,7 +80,7 @@ func printFailures(ctx context.Context, c *client.Client, job *api.Job, out io.W
 		fmt.Fprintf(out, "  task %s: %s\n", name, describeEnd(task.GetAttempt()))
 		lines, err := lastErrors(ctx, c, id, task.GetIndex())
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, line := range lines {
 			fmt.Fprintf(out, "    | %s\n", fit(printable(line), 300))
@@ -75,19 +89,14 @@ func printFailures(ctx context.Context, c *client.Client, job *api.Job, out io.W
 	if more := counts.GetFailed() - int64(len(tasks)); more > 0 {
 		fmt.Fprintf(out, "  and %s more: skep tasks %d --state failed\n", humanize.Comma(more), id)
 	}
-	if job.GetState() == api.State_STATE_FAILED && job.GetReason() != "" {
+	if job.GetReason() != "" && (job.GetState() == api.State_STATE_FAILED || len(job.GetSpec().GetAfter()) > 0) {
 		reason, said, _ := strings.Cut(job.GetReason(), "\n")
 		fmt.Fprintf(out, "  The job was ended early, because %s.\n", printable(reason))
 		for line := range strings.Lines(said) {
 			fmt.Fprintf(out, "    | %s\n", printable(strings.TrimRight(line, "\r\n")))
 		}
 	}
-	if again := counts.GetFailed() + counts.GetCancelled(); again == job.GetTotal() {
-		fmt.Fprintf(out, "  To run it again: skep retry %d%s\n", id, moreMemory(job, tasks))
-	} else if again > 0 {
-		fmt.Fprintf(out, "  To run only the %s that did not succeed: skep retry %d%s\n", spec.Count(again, "task"), id, moreMemory(job, tasks))
-	}
-	return nil
+	return tasks, nil
 }
 
 // moreMemory is the flag that doubles a job's memory, if one of some tasks ran out of it.
@@ -135,7 +144,7 @@ func describeEnd(attempt *api.Attempt) string {
 }
 
 // describeResult says how an attempt ended, or nothing if it has not.
-func describeResult(attempt *api.Attempt) string {
+func describeResult(attempt *api.Attempt) (text string) {
 	status := fmt.Sprintf("exit %d", attempt.GetExitCode())
 	if signal := attempt.GetSignal(); signal != 0 {
 		status = "killed by " + cmp.Or(unix.SignalName(syscall.Signal(signal)), fmt.Sprint("signal ", signal))
@@ -147,6 +156,11 @@ func describeResult(attempt *api.Attempt) string {
 		status += fmt.Sprintf(", %d left running and ended", attempt.GetLeftBehind())
 	}
 	problem := printable(attempt.GetError())
+	if unsaved := attempt.GetUnsaved(); unsaved != "" && unsaved != attempt.GetError() {
+		defer func() { text += "; " + printable(unsaved) }()
+	} else if attempt.GetSavedNs() > 0 && !attempt.Succeeded() {
+		defer func() { text += "; checkpointed" }()
+	}
 	switch attempt.GetOutcome() {
 	case api.Outcome_OUTCOME_UNSPECIFIED:
 		return ""
@@ -165,8 +179,11 @@ func describeResult(attempt *api.Attempt) string {
 
 // describeCounts names the states that any of a job's tasks are in.
 func describeCounts(job *api.Job) string {
+	return listCounts(job.GetCounts()) + " of " + spec.Count(job.GetTotal(), "task")
+}
+
+func listCounts(counts *api.Counts) string {
 	var parts []string
-	counts := job.GetCounts()
 	for _, count := range []struct {
 		n     int64
 		state api.State
@@ -182,5 +199,5 @@ func describeCounts(job *api.Job) string {
 			parts = append(parts, humanize.Comma(count.n)+" "+count.state.Word())
 		}
 	}
-	return strings.Join(parts, ", ") + " of " + spec.Count(job.GetTotal(), "task")
+	return strings.Join(parts, ", ")
 }

@@ -49,6 +49,12 @@ type nodeJSON struct {
 	Arch             string             `json:"arch"`
 	Version          string             `json:"version"`
 	SeenAt           *time.Time         `json:"seen_at"`
+	Closed           *string            `json:"closed"`
+	ClosedFor        *string            `json:"closed_reason"`
+	ClosedUntil      *time.Time         `json:"closed_until"`
+	DrainDeadline    *time.Time         `json:"drain_deadline"`
+	DowntimeAt       *time.Time         `json:"downtime_at"`
+	Heartbeat        float64            `json:"heartbeat_seconds"`
 }
 
 type gpuJSON struct {
@@ -74,6 +80,11 @@ func newNodeJSON(node *api.Node) nodeJSON {
 		Labels: merged(machine.GetLabels(), settings.GetLabels()), FixedLabels: merged(settings.GetLabels()), Reserved: merged(settings.GetReserved()),
 		Roles: map[string]float64{}, Host: machine.GetHost(), Address: machine.GetAddress(), OS: machine.GetOs(), Arch: machine.GetArch(),
 		Version: machine.GetVersion(), SeenAt: jsonTime(node.GetSeenAt()),
+	}
+	if shown.DowntimeAt, shown.Heartbeat = jsonTime(node.GetDowntimeAt()), seconds(node.GetHeartbeatNs()); node.GetClosure() != nil {
+		closure := node.GetClosure()
+		shown.Closed, shown.ClosedFor = new(closure.GetKind().Word()), orNull(closure.GetReason())
+		shown.ClosedUntil, shown.DrainDeadline = jsonTime(closure.GetUntilAt()), jsonTime(closure.GetDeadlineAt())
 	}
 	for role, milli := range settings.GetRoles() {
 		shown.Roles[role] = float64(milli) / 1000
@@ -124,6 +135,12 @@ func printNodes(nodes []*api.Node, shown []nodeJSON) error {
 		if len(n.GPUs) > 0 {
 			gpus = fmt.Sprintf("%s/%d", spec.FormatCPUs(nodes[i].GetGranted().GetMilliGpus()), len(n.GPUs))
 		}
+		if n.Closed != nil {
+			n.State = strings.TrimPrefix(n.State+","+*n.Closed, "up,")
+			if n.Shares == 0 {
+				n.State = strings.Replace(n.State, "draining", "drained", 1)
+			}
+		}
 		rows.add(n.Name, n.State, fmt.Sprintf("%v/%v", n.CPUsGranted, n.CPUs), spec.FormatSize(n.MemGranted)+"/"+spec.FormatSize(n.Mem), gpus, fmt.Sprintf("%.1f", n.Load),
 			n.Pool, cmp.Or(printable(n.Enforcement), none), printable(n.OS+"/"+n.Arch), cmp.Or(printable(strings.Join(spec.Labels(n.Labels), ",")), none))
 		for _, note := range nodeNotes(nodes[i], n) {
@@ -143,8 +160,13 @@ func nodeNotes(node *api.Node, n nodeJSON) (notes []string) {
 			notes = append(notes, fmt.Sprintf(format, args...))
 		}
 	}
+	closure := node.GetClosure()
+	note(n.ClosedFor != nil, "%s: %s", closure.GetKind().Word(), closure.GetReason())
+	note(n.DrainDeadline != nil && n.Shares > 0, "what is left is evicted at %s", showTime(closure.GetDeadlineAt()))
+	note(n.ClosedUntil != nil, "takes work again at %s", showTime(closure.GetUntilAt()))
+	note(n.DowntimeAt != nil && closure.GetKind() != api.ClosureKind_CLOSURE_KIND_DOWNTIME, "its next downtime begins at %s", showTime(node.GetDowntimeAt()))
 	note(n.ShortOfMemory, "short of memory, so nothing new starts")
-	note(n.OnlyFor != nil, "its agent is not root, and takes only the jobs of %s", node.GetOnlyFor())
+	note(n.OnlyFor != nil, "takes only the jobs of %s", node.GetOnlyFor())
 	note(node.GetSettings().GetSelfNamed(), "it chose a name that a pool lists; `skep node set %s --confirm` lets that count", n.Name)
 	note(len(n.Reserved) > 0, "reserved for %s", strings.Join(spec.Labels(n.Reserved), ", "))
 	for _, role := range slices.Sorted(maps.Keys(n.Roles)) {

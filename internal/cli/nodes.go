@@ -16,9 +16,10 @@ import (
 )
 
 func nodeCommand() *cobra.Command {
-	return parent("node", "List, invite, change and remove nodes", nodeListCommand(), nodeInviteCommand(), nodeSetCommand(),
-		nodeRemoveCommand("remove", false, "Forget a node that is not up, and revoke its identity"),
-		nodeRemoveCommand("revoke", true, "Shut a node out at once, even while it runs tasks, which then run elsewhere"))
+	return parent("node", "List, invite, change, drain and remove nodes", nodeListCommand(), nodeInviteCommand(), nodeSetCommand(),
+		nodeCordonCommand(), nodeDrainCommand(), nodeResumeCommand(),
+		nodeRemoveCommand("remove", false, "Forget nodes that are not up, or are drained, and revoke their identities"),
+		nodeRemoveCommand("revoke", true, "Shut nodes out at once, even while they run tasks, which then run elsewhere"))
 }
 
 // addSettingsFlags adds the flags for what an admin says about a node, and notes in fields which were given.
@@ -31,6 +32,10 @@ func addSettingsFlags(flags *pflag.FlagSet, settings *api.NodeSettings, fields *
 	add("label", "labels", "a label, `K=V`, that pools can go by and the node cannot change", labels(&settings.Labels))
 	add("pool", "pool", "put it in this `POOL`, whatever its name and labels", text(&settings.Pool))
 	add("owner", "owner", "take only this `USER`'s jobs", text(&settings.Owner))
+	add("heartbeat", "heartbeat_ns", "have it report every `DURATION`; it is lost after 15 of those", func(text string) error {
+		_, err := spec.SetField(settings, "heartbeat="+text)
+		return err
+	})
 	add("reserve", "reserved", "take only jobs that --require or --allow this label, `K=V`", labels(&settings.Reserved))
 	add("role", "roles", "set CPUs aside for jobs with a --role, as `NAME=CPUS`", func(text string) (err error) {
 		if !strings.Contains(text, "=") && text != "" {
@@ -99,22 +104,5 @@ Tasks that may then no longer use the node are evicted.`,
 	}
 	addSettingsFlags(command.Flags(), request.Settings, &request.Fields)
 	command.Flags().BoolVar(&confirm, "confirm", false, "let a pool go by the name that the node chose for itself")
-	return command
-}
-
-func nodeRemoveCommand(verb string, force bool, short string) *cobra.Command {
-	command := &cobra.Command{
-		Use:     verb + " NAME",
-		Short:   short,
-		Example: "  skep node " + verb + " old-laptop",
-		Args:    arguments(1, 1),
-		RunE: withArguments(func(ctx context.Context, c *client.Client, args []string) error {
-			_, err := client.Call(ctx, c, c.RemoveNode, &api.RemoveNodeRequest{Name: args[0], Force: force})
-			return err
-		}),
-	}
-	if !force {
-		command.Aliases = []string{"rm"}
-	}
 	return command
 }

@@ -31,16 +31,14 @@ func logsCommand() *cobra.Command {
 			if stderr {
 				request.Stream = api.Stream_STREAM_STDERR
 			}
-			if request.Live = request.Index != nil || isTerminal(os.Stdout); request.Follow && !request.Live {
-				job, err := client.Call(ctx, c, c.GetJob, &api.GetJobRequest{Job: request.Job})
-				if err != nil {
-					return err
-				}
-				request.Live = job.GetTotal() == 1
+			job, err := client.Call(ctx, c, c.GetJob, &api.GetJobRequest{Job: request.Job})
+			if err != nil {
+				return err
 			}
+			request.Live = request.Index != nil || isTerminal(os.Stdout) || job.GetTotal() == 1
 			out := newPrinter(request.Job, nil)
 			out.files[api.Stream_STREAM_STDERR] = os.Stdout
-			_, err := c.FollowOutput(ctx, request, out.write)
+			_, err = followOutput(ctx, c, job, request, out)
 			return err
 		}),
 	}

@@ -71,7 +71,11 @@ func run(ctx context.Context, c *client.Client, r request) error {
 	}
 	// What goes to a file or pipe cannot be taken back, so it waits for the final attempt, except from a
 	// lone task that is not expected to have another.
-	live := isTerminal(os.Stdout) || r.command.Total == 1 && r.Spec.GetRetries() == 0 && !r.Spec.GetWorker()
+	live := isTerminal(os.Stdout) || r.command.Total == 1 && r.Spec.GetRetries() == 0 && !r.Spec.GetWorker() && !r.Spec.GetCheckpoint() && len(r.Steps) == 0
+	submitted := &api.Job{Id: id}
+	if len(r.Steps) > 0 {
+		submitted.Last = id + int64(len(r.Steps))
+	}
 	bar := startProgress(interrupted, c, id)
 	out := newPrinter(id, bar)
 	printing, stopPrinting := context.WithCancel(ctx)
@@ -82,7 +86,7 @@ func run(ctx context.Context, c *client.Client, r request) error {
 	var printErr error
 	go func() {
 		defer close(printed)
-		job, printErr = c.FollowOutput(printing, &api.ReadOutputRequest{Job: id, Follow: true, Live: live}, out.write)
+		job, printErr = followOutput(printing, c, submitted, &api.ReadOutputRequest{Job: id, Follow: true, Live: live}, out)
 	}()
 	select {
 	case <-printed:
@@ -107,6 +111,8 @@ func run(ctx context.Context, c *client.Client, r request) error {
 		return &exit{status: exitRunRefused}
 	case status != 0:
 		return &exit{status: status}
+	case len(r.Spec.GetCollect()) > 0:
+		say("`skep fetch %d` downloads the files that were collected", id)
 	}
 	return nil
 }
@@ -114,7 +120,7 @@ func run(ctx context.Context, c *client.Client, r request) error {
 // abandon cancels the job of a run that was ended by a signal. It waits a little for what the tasks print
 // as they end.
 func abandon(ctx context.Context, c *client.Client, id int64, received syscall.Signal, printed <-chan struct{}) error {
-	job, err := cancel(ctx, c, ref{job: id})
+	job, err := client.Call(ctx, c, c.Cancel, &api.CancelRequest{Job: id})
 	if err == nil && job.GetState() == api.State_STATE_CANCELLED {
 		deadline := time.Now().Add(cancelPatience)
 		awaitEnd(ctx, c, job, deadline)

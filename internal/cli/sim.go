@@ -134,8 +134,8 @@ func (s *simulation) readHistory(ctx context.Context) (*sim.Workload, error) {
 	}
 	workload, since := sim.NewHistory(declared.GetDeclarations(), users, nodes.GetNodes()), time.Now().Add(-s.within).UnixNano()
 	var jobs []*api.Job
-	err = client.Read(ctx, c, c.ListJobs, &api.ListJobsRequest{All: true}, func(page *api.ListJobsResponse) error {
-		jobs = append(jobs, slices.DeleteFunc(page.GetJobs(), func(job *api.Job) bool { return job.GetSubmittedAt() < since })...)
+	err = client.Read(ctx, c, c.ListJobs, &api.ListJobsRequest{All: true, Steps: true}, func(page *api.ListJobsResponse) error {
+		jobs = append(jobs, slices.DeleteFunc(page.GetJobs(), func(job *api.Job) bool { return job.GetSubmittedAt() < since || hasSteps(job) })...)
 		return nil
 	})
 	for i := 0; i < len(jobs) && err == nil; i++ {

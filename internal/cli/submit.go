@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -78,7 +79,7 @@ func submitCommand() *cobra.Command {
 type request struct {
 	*api.SubmitRequest
 	command *spec.Command
-	parcel  *ship.Parcel
+	parcels []*ship.Parcel
 }
 
 // prepare reads and checks the job, and finds its cluster. In a dry run it prints the commands instead.
@@ -98,7 +99,7 @@ func (s *submission) prepare(ctx context.Context, args []string) (*client.Client
 	if s.dryRun {
 		return nil, r, s.printCommands(r)
 	}
-	if r.parcel, err = ship.Gather(r.Spec); err != nil {
+	if r.parcels, err = ship.Gather(r.Spec, r.Steps...); err != nil {
 		return nil, r, err
 	}
 	c, err := connect(ctx, true)
@@ -127,27 +128,20 @@ func (r request) advise() {
 
 // submit ships the job's files, if any, and submits it.
 func (r request) submit(ctx context.Context, c *client.Client) (int64, error) {
-	return ship.Submit(ctx, c, r.SubmitRequest, r.parcel, func(message string) { say("%s", message) })
+	return ship.Submit(ctx, c, r.SubmitRequest, r.parcels, func(message string) { say("%s", message) })
 }
 
 func (s *submission) printCommands(r request) error {
 	out := bufio.NewWriter(os.Stdout)
 	list := newJSONList(out)
-	for position := range r.command.Total {
-		item := r.command.Item(position, r.Values[position*int64(r.command.Width):])
-		line, err := r.command.Show(item)
-		if r.Spec.GetWorker() {
-			line = string(r.command.AppendInput(nil, position, r.Values[position*int64(r.command.Width):]))
+	for _, step := range append([]*api.Step{{Spec: r.Spec, Values: r.Values}}, r.Steps...) {
+		if step.GetSpec().GetHasSteps() {
+			continue
 		}
-		switch {
-		case err != nil:
-			err = fmt.Errorf("task %d: %w", item.Index, err)
-		case s.json:
-			err = list.add(map[string]any{"index": item.Index, "item": item.Text, "command": line})
-		default:
-			_, err = fmt.Fprintln(out, line)
+		if name := step.GetSpec().GetStep(); name != "" && !s.json {
+			fmt.Fprintln(out, "#", name)
 		}
-		if err != nil {
+		if err := s.printTasks(out, list, step); err != nil {
 			return err
 		}
 	}
@@ -157,10 +151,31 @@ func (s *submission) printCommands(r request) error {
 	return out.Flush()
 }
 
+func (s *submission) printTasks(out io.Writer, list *jsonList, step *api.Step) error {
+	command, err := spec.NewCommand(step.GetSpec())
+	for position := int64(0); err == nil && position < command.Total; position++ {
+		values := step.GetValues()[position*int64(command.Width):]
+		item := command.Item(position, values)
+		line, showErr := command.Show(item)
+		if step.GetSpec().GetWorker() {
+			line = string(command.AppendInput(nil, position, values))
+		}
+		switch {
+		case showErr != nil:
+			err = fmt.Errorf("task %d: %w", item.Index, showErr)
+		case s.json:
+			err = list.add(map[string]any{"step": orNull(step.GetSpec().GetStep()), "index": item.Index, "item": item.Text, "command": line})
+		default:
+			_, err = fmt.Fprintln(out, line)
+		}
+	}
+	return err
+}
+
 // checkHere refuses a job whose folder or program is missing, if this machine is the whole cluster.
 // Otherwise only the nodes can tell.
 func (r request) checkHere(ctx context.Context, c *client.Client) error {
-	if r.Spec.GetStartAt() != 0 || r.Spec.GetHold() || r.parcel != nil {
+	if r.Spec.GetStartAt() != 0 || r.Spec.GetHold() || r.parcels != nil || r.Spec.GetHasSteps() || len(r.Spec.GetAfter()) > 0 {
 		return nil
 	}
 	missing := r.missingHere()

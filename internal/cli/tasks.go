@@ -34,18 +34,21 @@ type taskJSON struct {
 }
 
 type attemptJSON struct {
-	ExitCode   *int32     `json:"exit_code"`
-	Signal     *int32     `json:"signal"`
-	Node       *string    `json:"node"`
-	Outcome    *string    `json:"outcome"`
-	Error      *string    `json:"error"`
-	StartedAt  *time.Time `json:"started_at"`
-	EndedAt    *time.Time `json:"ended_at"`
-	RunSeconds float64    `json:"run_seconds"`
-	CPUSeconds float64    `json:"cpu_seconds"`
-	PeakMemory int64      `json:"peak_memory"`
-	LeftBehind int32      `json:"left_behind"`
-	OutputCut  bool       `json:"output_cut"`
+	ExitCode     *int32     `json:"exit_code"`
+	Signal       *int32     `json:"signal"`
+	Node         *string    `json:"node"`
+	Outcome      *string    `json:"outcome"`
+	Error        *string    `json:"error"`
+	StartedAt    *time.Time `json:"started_at"`
+	EndedAt      *time.Time `json:"ended_at"`
+	RunSeconds   float64    `json:"run_seconds"`
+	CPUSeconds   float64    `json:"cpu_seconds"`
+	PeakMemory   int64      `json:"peak_memory"`
+	LeftBehind   int32      `json:"left_behind"`
+	OutputCut    bool       `json:"output_cut"`
+	Collected    int64      `json:"collected"`
+	SavedSeconds float64    `json:"saved_seconds"`
+	Unsaved      *string    `json:"unsaved"`
 }
 
 // exitCode is nil for an attempt that has none.
@@ -69,6 +72,7 @@ func newAttemptJSON(attempt *api.Attempt) attemptJSON {
 		ExitCode: exitCode(attempt), Signal: orNull(attempt.GetSignal()), Node: orNull(attempt.GetNode()), Error: orNull(attempt.GetError()),
 		StartedAt: jsonTime(attempt.GetStartedAt()), RunSeconds: seconds(runTime(attempt)), CPUSeconds: seconds(attempt.GetCpuTimeNs()),
 		PeakMemory: attempt.GetPeakMemory(), LeftBehind: attempt.GetLeftBehind(),
+		Collected: attempt.GetCollected(), SavedSeconds: seconds(attempt.GetSavedNs()), Unsaved: orNull(attempt.GetUnsaved()),
 		OutputCut: attempt.GetStdout().GetCut()+attempt.GetStderr().GetCut() > 0,
 	}
 	if attempt.GetOutcome() != api.Outcome_OUTCOME_UNSPECIFIED {
@@ -130,7 +134,7 @@ func tasksCommand() *cobra.Command {
 			return listTasks(ctx, c, request, format(bufio.NewWriterSize(os.Stdout, 64<<10), tasks.Columns))
 		}),
 	}
-	command.Flags().StringVar(&state, "state", "", "only tasks in this `STATE`: waiting, running, succeeded, failed or cancelled")
+	command.Flags().StringVar(&state, "state", "", "only tasks in this `STATE`: waiting, running, paused, succeeded, failed or cancelled")
 	command.Flags().Int64Var(&request.Limit, "limit", 0, "at most `N` tasks")
 	command.Flags().BoolVar(&asCSV, "csv", false, "print a table that --each-row can submit again")
 	addJSONFlag(command, &asJSON)

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/sched"
@@ -15,18 +14,21 @@ import (
 // Admit fills in a valid spec's defaults, and refuses it unless the user may submit it with so many tasks and bytes.
 // It returns anything that they should be told.
 func (c *Core) Admit(name string, job *api.JobSpec, tasks, bytes int64) (notice string, err error) {
-	if err := c.policy.Admit(name, job, c.now); err != nil {
-		return "", forbidden(err)
-	}
-	user := c.user(name)
-	if err := user.checkJobs(); err != nil {
+	if err := c.user(name).checkJobs(); err != nil {
 		return "", err
 	}
 	if _, err := c.RoomToStore(name, bytes); err != nil {
 		return "", err
 	}
+	return c.admissible(name, job, tasks)
+}
+
+func (c *Core) admissible(name string, job *api.JobSpec, tasks int64) (notice string, err error) {
+	if err := c.policy.Admit(name, job, c.now); err != nil {
+		return "", forbidden(err)
+	}
 	notice, err = c.checkPossible(name, job, tasks)
-	if notice == "" && user.account.GetUnix() == "" && c.rooted > 0 {
+	if notice == "" && c.user(name).account.GetUnix() == "" && c.rooted > 0 {
 		notice = fmt.Sprintf("%s has no Unix account on the nodes, so tasks run under a private user id, in an empty scratch folder; --ship sends files there", name)
 	}
 	return notice, err
@@ -35,6 +37,9 @@ func (c *Core) Admit(name string, job *api.JobSpec, tasks, bytes int64) (notice 
 // checkPossible refuses a job that is too large for a budget, or for every node that it may use even if those were
 // empty and up. If it may use none at all it can wait for an admin, and the notice says so.
 func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice string, err error) {
+	if job.GetHasSteps() {
+		return "", nil
+	}
 	given := c.policy.Terms(user, job, max(c.now, job.GetStartAt()))
 	shape, members := c.shapeOf(user, job, given), int64(1)
 	if shape.Gang {
@@ -79,27 +84,6 @@ func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice
 		return "", refuse("no node is named %s; `skep node list` shows them", strings.Join(job.GetNodes(), " or "))
 	}
 	return "no node takes this job as things are, so it will wait (" + tally(refusals) + ")", nil
-}
-
-// checkRunning refuses an edit that would take a job's running tasks past a budget, or past their pool's time.
-func (c *Core) checkRunning(job *Job, edited *api.JobSpec) error {
-	var held sched.Resources
-	for _, share := range job.shares.Values() {
-		pool, limit := share.node.entry.Pool, edited.GetTimeLimitNs()
-		if pool.MaxTime != 0 && limit != job.Spec.GetTimeLimitNs() && (limit == 0 || limit > pool.MaxTime) {
-			return refuse("job %d runs in pool %s, which allows a --time of at most %s", job.ID, pool.Name, spec.WriteDuration(time.Duration(pool.MaxTime)))
-		}
-		held = held.Plus(share.Needs)
-	}
-	if job.shares.Len() == 0 {
-		return nil
-	}
-	for _, budget := range c.termsOf(job.User, edited, c.policy.Terms(job.User, edited, c.now)).Budgets {
-		if what, limit, _ := budget.Lacks(held); what != "" && !slices.Contains(job.claim.Budgets, budget) {
-			return refuse("job %d holds %s, which would go past %s of %s", job.ID, describe(held), budget.Name, quantity(what, limit))
-		}
-	}
-	return nil
 }
 
 func tooSmall(shape *sched.Shape, node *sched.Node) error {

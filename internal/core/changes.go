@@ -22,13 +22,21 @@ type Changes struct {
 	Chunks   []Chunk
 	Results  []Result
 	Printed  []Printed
-	// Mail is not stored.
-	Mail []Mail
+	Archives []Archive
+	// Discards are tasks whose checkpoints are of no more use. They come after Archives.
+	Discards []Tasks
+	// Removed are jobs whose steps are removed with them.
+	Removed []*Job
+	// Brakes is nil unless they have changed.
+	Brakes *api.Brakes
+	// Alarms and Mail are not stored.
+	Alarms []string
+	Mail   []Mail
 }
 
 // Durable says whether there is anything to store.
 func (c *Changes) Durable() bool {
-	return len(c.Jobs)+len(c.Shares)+len(c.Nodes)+len(c.Users)+len(c.Meters)+len(c.Waiting)+len(c.Attempts)+len(c.Chunks) > 0
+	return len(c.Jobs)+len(c.Shares)+len(c.Nodes)+len(c.Users)+len(c.Meters)+len(c.Waiting)+len(c.Attempts)+len(c.Chunks) > 0 || c.Brakes != nil
 }
 
 // WaitingChange sets or, if Waiting is nil, deletes the waiting tasks of a job that end at Last. The
@@ -37,6 +45,16 @@ type WaitingChange struct {
 	Job     int64
 	Last    int64
 	Waiting *Waiting
+}
+
+// Tasks is consecutive tasks of a job.
+type Tasks struct{ Job, First, Count int64 }
+
+// Archive is part of an attempt's checkpoint or collected files. It may repeat one that is already stored.
+type Archive struct {
+	Job, Position int64
+	Attempt       int32
+	*api.ArchivePart
 }
 
 // Reopened names tasks that are to run again.
@@ -107,6 +125,11 @@ type pending struct {
 	// hungry shares have finished or returned tasks.
 	hungry []*Share
 	mailed []*Node
+	// unsettled jobs may have ended. successes are for their followers.
+	unsettled []*Job
+	successes []Tasks
+	// past is what the driver has read of the jobs that new or retried ones follow.
+	past map[int64]Past
 }
 
 // touchJob marks a job to be stored and shown anew to the scheduler.
@@ -115,11 +138,15 @@ func (c *Core) touchJob(job *Job) {
 		job.touched = true
 		c.pending.Jobs = append(c.pending.Jobs, job)
 	}
+	if !job.unsettled {
+		job.unsettled = true
+		c.pending.unsettled = append(c.pending.unsettled, job)
+	}
 	c.staleJob(job)
 }
 
 func (c *Core) staleJob(job *Job) {
-	if !job.stale {
+	if !job.stale && !job.Spec.GetHasSteps() {
 		job.stale = true
 		c.pending.staleJobs = append(c.pending.staleJobs, job)
 	}
@@ -128,6 +155,7 @@ func (c *Core) staleJob(job *Job) {
 // touchShare must follow every change to a share.
 func (c *Core) touchShare(share *Share) {
 	share.recount()
+	c.tendPause(share)
 	share.showWork()
 	share.Passage = share.entry.Passage
 	if !share.touched {
@@ -172,9 +200,18 @@ func (c *Core) order(node *Node, job *Job, order *api.Order) {
 
 // Settle schedules, and returns all that has changed since it was last called.
 func (c *Core) Settle() *Changes {
-	c.schedule()
+	c.passOn()
+	// A job that ends may let others start, which then share its commit.
+	for again := true; again; again = len(c.pending.staleJobs) > 0 {
+		c.schedule()
+		for i := 0; i < len(c.pending.unsettled); i++ {
+			job := c.pending.unsettled[i]
+			job.unsettled = false
+			c.conclude(job)
+		}
+		c.pending.unsettled = c.pending.unsettled[:0]
+	}
 	for _, job := range c.pending.Jobs {
-		c.conclude(job)
 		job.touched = false
 	}
 	for _, share := range c.pending.Shares {

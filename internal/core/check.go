@@ -60,13 +60,16 @@ func (c *Core) checkNode(node *Node) error {
 		return fmt.Errorf("it is %s and has shares", node.State.Word())
 	case node.attached != (node.State == api.NodeState_NODE_STATE_UP):
 		return fmt.Errorf("it is %s, and attached is %v", node.State.Word(), node.attached)
-	case node.entry.Up != (node.attached && !node.leaving):
+	case node.entry.Up != (node.attached && !node.leaving && c.closure(node) == nil):
 		return errors.New("the scheduler's view of it is out of date")
 	}
 	return nil
 }
 
 func (c *Core) checkJob(job *Job) error {
+	if job.Spec.GetHasSteps() {
+		return c.checkParent(job)
+	}
 	var spans []Span
 	var waiting, held, busy int64
 	for _, w := range job.allWaiting() {
@@ -98,10 +101,14 @@ func (c *Core) checkJob(job *Job) error {
 		end = span.End()
 	}
 	switch {
-	case waiting != job.dueTasks+job.delayedTasks || held != job.held || busy != job.busy:
+	case waiting != job.dueTasks+job.delayedTasks+job.parkedTasks || held != job.held || busy != job.busy:
 		return errors.New("its running totals are wrong")
-	case job.Cancelled() < 0 || job.Failed < 0 || job.Waiting+job.Running != job.queued()+held:
+	case job.Cancelled() < 0 || job.Failed < 0 || min(job.Waiting, job.Running, job.Paused) < 0 || job.Waiting+job.Running+job.Paused != job.queued()+held:
 		return fmt.Errorf("its counts are wrong: %v", job.Status().GetCounts())
+	case job.Blocked && job.graph.whole == 0 && (job.Parent == 0 || !job.graph.parent.Blocked):
+		return errors.New("it is blocked, and waits for nothing")
+	case job.parkedTasks > job.pausedTasks && len(job.graph.awaits) == 0:
+		return errors.New("its tasks await a job that has ended")
 	case job.halted() && job.queued() > 0:
 		return errors.New("it is halted and has waiting tasks")
 	case job.Spec.GetGang() && job.shares.Len() > 0 && job.queued() > 0 && slices.ContainsFunc(job.shares.Values(), func(s *Share) bool { return !s.Stopping }):
@@ -110,6 +117,21 @@ func (c *Core) checkJob(job *Job) error {
 		return errors.New("it has ended and is still in memory")
 	case job.workers == nil && job.claim.Want != c.want(job):
 		return errors.New("the scheduler's view of it is out of date")
+	}
+	return nil
+}
+
+func (c *Core) checkParent(job *Job) error {
+	var live Sums
+	steps := 0
+	for _, each := range c.tree(job)[1:] {
+		if each.Parent == job.ID {
+			live.add(&each.Sums, 1)
+			steps++
+		}
+	}
+	if steps == 0 || steps != job.graph.live || live.Waiting != job.Waiting || live.Running != job.Running || live.Paused != job.Paused || job.Cancelled() < 0 {
+		return fmt.Errorf("it counts %v, and its %d live steps %v", job.Sums, steps, live)
 	}
 	return nil
 }

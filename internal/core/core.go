@@ -49,6 +49,15 @@ type Core struct {
 	// choosy holds the jobs that have unfit nodes.
 	choosy btree.Set[int64]
 
+	brakes *api.Brakes
+	guard  guard
+	// succeededAt is when a task last did.
+	succeededAt int64
+	// reviseNodesAt is when time alone next changes a node's closure, or 0.
+	reviseNodesAt int64
+	// followers has, by a live job's number, those that wait for it.
+	followers map[int64][]*Job
+
 	timers    *btree.BTreeG[timer]
 	nextSweep int64
 	// savedAt is when past usage was last stored.
@@ -73,6 +82,7 @@ type Snapshot struct {
 	Epoch   int64
 	LastJob int64
 	Policy  *policy.Policy
+	Brakes  *api.Brakes
 	Users   []*User
 	Meters  []*sched.Meter
 	Nodes   []*Node
@@ -85,17 +95,19 @@ type Snapshot struct {
 // the whole timeout to come back.
 func New(config Config, stored Snapshot, now int64) *Core {
 	c := &Core{
-		config:   config,
-		epoch:    stored.Epoch,
-		now:      now,
-		sequence: stored.Epoch << sequenceBits,
-		lastJob:  stored.LastJob,
-		jobs:     make(map[int64]*Job, len(stored.Jobs)),
-		shares:   make(map[int64]*Share, len(stored.Shares)),
-		users:    map[string]*User{},
-		policy:   stored.Policy,
-		view:     sched.NewView(now),
-		savedAt:  now,
+		config:    config,
+		epoch:     stored.Epoch,
+		now:       now,
+		sequence:  stored.Epoch << sequenceBits,
+		lastJob:   stored.LastJob,
+		jobs:      make(map[int64]*Job, len(stored.Jobs)),
+		shares:    make(map[int64]*Share, len(stored.Shares)),
+		users:     map[string]*User{},
+		policy:    stored.Policy,
+		brakes:    cmp.Or(stored.Brakes, &api.Brakes{}),
+		followers: map[int64][]*Job{},
+		view:      sched.NewView(now),
+		savedAt:   now,
 		timers: btree.NewBTreeGOptions(func(a, b timer) bool {
 			return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.job, b.job), cmp.Compare(a.first, b.first)) < 0
 		}, btree.Options{NoLocks: true}),
@@ -123,6 +135,12 @@ func New(config Config, stored Snapshot, now int64) *Core {
 	}
 	for _, share := range stored.Shares {
 		c.restore(share)
+	}
+	for _, job := range stored.Jobs {
+		c.follow(job)
+	}
+	for _, node := range stored.Nodes {
+		c.describe(node) // a downtime or a deadline may have come meanwhile
 	}
 	c.refreshView()
 	return c

@@ -60,6 +60,8 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 			c.pending.Chunks = append(c.pending.Chunks, Chunk{share.JobID, tasks.GetFirst(), share.Batches[i].Attempts + 1, kind.Chunk})
 			c.store(share.job, int64(len(kind.Chunk.GetData())))
 		}
+	case *api.Event_Archive:
+		c.takeArchive(share, &share.Batches[i], kind.Archive)
 	case *api.Event_Result:
 		kind.Result.StartedAt = serverTime(kind.Result.GetStartedAt())
 		c.finish(share, share.remove(i), kind.Result)
@@ -126,6 +128,32 @@ func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 	if job.workers == nil {
 		c.watchSetup(share, attempt)
 	}
+	if outcome := attempt.GetOutcome(); !attempt.Succeeded() &&
+		(outcome == api.Outcome_OUTCOME_EXITED || outcome == api.Outcome_OUTCOME_NOT_STARTED || outcome == api.Outcome_OUTCOME_SETUP_FAILED) {
+		c.noteFailure(share, attempt)
+	}
+}
+
+// takeArchive takes in part of a checkpoint, or of collected files.
+func (c *Core) takeArchive(share *Share, task *Batch, part *api.ArchivePart) {
+	if offset := part.GetChunk().GetOffset(); task.Discarded || part.GetChunk() == nil || offset < 0 || offset >= math.MaxInt64-api.MaxReport {
+		return
+	}
+	c.pending.Archives = append(c.pending.Archives, Archive{share.JobID, task.First, task.Attempts + 1, part})
+	if c.store(share.job, int64(len(part.GetChunk().GetData()))); part.GetLast() && part.GetCheckpoint() {
+		task.SavedAt = c.now
+	}
+}
+
+// succeed counts tasks that have.
+func (c *Core) succeed(share *Share, tasks Span) {
+	job := share.job
+	job.Succeeded += tasks.Count
+	c.noteSuccess(share.node)
+	c.pending.successes = append(c.pending.successes, Tasks{job.ID, tasks.First, tasks.Count})
+	if job.Spec.GetCheckpoint() && !job.Spec.GetGang() { // a gang's may have to run again
+		c.pending.Discards = append(c.pending.Discards, Tasks{job.ID, tasks.First, tasks.Count})
+	}
 }
 
 // learn takes in how long a task took that ran to its end.
@@ -148,7 +176,7 @@ func (c *Core) growMemory(share *Share) bool {
 // progress notes that a share has finished a task, or several, which took so long each.
 func (c *Core) progress(share *Share, runTime int64) {
 	share.pace.observe(runTime / share.Slots())
-	share.progress, share.Memory, share.entry.Begun = c.now, 0, true
+	share.progress, share.Memory, share.progressSaid, share.entry.Begun = c.now, 0, nil, true
 	if w := share.job.workers; w != nil {
 		w.callTime, w.progress = average(w.callTime, runTime), c.now
 		delete(share.job.setupFailures, share.Node)
@@ -175,7 +203,7 @@ func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state a
 	case api.State_STATE_WAITING:
 		c.enqueue(job, again)
 	case api.State_STATE_SUCCEEDED:
-		job.Succeeded++
+		c.succeed(share, again.Span)
 	case api.State_STATE_FAILED:
 		job.Failed++
 		c.limitFailures(job)
@@ -186,6 +214,6 @@ func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state a
 func (c *Core) limitFailures(job *Job) {
 	if limit := job.Spec.GetMaxFailures(); limit > 0 && job.Failed >= limit && !job.halted() {
 		c.halt(job, api.State_STATE_FAILED, fmt.Sprintf("it reached --max-failures %d", limit))
-		c.stop(job)
+		c.stop(job, false)
 	}
 }

@@ -8,8 +8,14 @@ import (
 	"github.com/skep/skep/internal/sched"
 )
 
-// evict has a share's node end it. Its tasks wait again as that is confirmed, at no cost to their retries.
+// evict is displace for a share whose room is wanted.
 func (c *Core) evict(share *Share, why string) {
+	share.hurried = true
+	c.displace(share, why)
+}
+
+// displace has a share's node end it. Its tasks wait again as that is confirmed, at no cost to their retries.
+func (c *Core) displace(share *Share, why string) {
 	if share.Stopping {
 		return
 	}
@@ -22,14 +28,6 @@ func (c *Core) evict(share *Share, why string) {
 
 // maxEvictionGrace keeps a long --grace from being a way round eviction.
 const maxEvictionGrace = int64(2 * time.Minute)
-
-// graceOf is the bound on the grace period of a share that is stopped, or 0.
-func (c *Core) graceOf(id int64) int64 {
-	if share := c.shares[id]; share != nil && share.Evicted != "" {
-		return maxEvictionGrace
-	}
-	return 0
-}
 
 // review carries out the evictions that the scheduler decides on, and says whether it was time to ask.
 func (c *Core) review() bool {
@@ -51,8 +49,12 @@ func (c *Core) review() bool {
 // evicted makes an attempt that its node stopped one that was evicted, and counts what that threw away.
 func (c *Core) evicted(share *Share, attempt *api.Attempt) {
 	job := share.job
+	if share.Evicted == errPaused.Error() {
+		attempt.Outcome, attempt.Error = api.Outcome_OUTCOME_PAUSED, "paused"
+		return
+	}
 	attempt.Outcome, attempt.Error = api.Outcome_OUTCOME_EVICTED, "evicted, because "+share.Evicted
 	job.Evictions, job.EvictedFor = job.Evictions+1, share.Evicted
-	job.LostTime += max(attempt.GetRunTimeNs(), 0) + share.entry.Sunk
+	job.LostTime += max(attempt.GetRunTimeNs()-attempt.GetSavedNs(), 0) + share.entry.Sunk
 	share.entry.Sunk, share.pace.setupTime = 0, 0 // it is lost once, however many calls were running
 }

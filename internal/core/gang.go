@@ -18,11 +18,11 @@ func (c *Core) tendGang(job *Job) {
 	case job.halted():
 	case job.Failed > 0:
 		c.Fail(job, "a task of its gang failed")
-	case job.Next == 0 || job.queued() == 0:
+	case job.Next == 0 || job.queued() == 0 || job.Blocked:
 	case job.shares.Len() > 0:
 		for _, share := range job.shares.Values() {
 			if len(share.Batches) > 0 {
-				c.evict(share, "another task of its gang must run again")
+				c.displace(share, "another task of its gang must run again")
 			}
 		}
 	default:

@@ -95,7 +95,7 @@ func (c *Core) adopt(node *Node, holding *api.Holding) *Share {
 		c.drop(job, waiting)
 		if room && origin.Batch.ID <= holding.GetLastBatch() {
 			batch := origin.Batch
-			batch.First, batch.Count = waiting.First, waiting.Count
+			batch.First, batch.Count, batch.Paused = waiting.First, waiting.Count, waiting.Paused
 			batches, from = append(batches, batch), origin
 		} else {
 			// The offer is made once. Later the share may hold later batches, but never this one.

@@ -7,6 +7,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/policy"
 	"github.com/skep/skep/internal/sched"
 )
 
@@ -18,7 +19,9 @@ type Node struct {
 	Machine *api.Machine
 	// Settings is replaced, never changed.
 	Settings *api.NodeSettings
-	SeenAt   int64
+	// Closure is an admin's, or a quarantine. It is replaced, never changed.
+	Closure *api.Closure
+	SeenAt  int64
 	// Gone is set on a node that was removed.
 	Gone bool
 
@@ -34,6 +37,15 @@ type Node struct {
 	load            float64
 	availableMemory int64
 	gpus            []*api.GPUUse
+	// away and fault are as its heartbeats have them, and folders too but with the server's times.
+	away, fault string
+	folders     []*api.Folder
+	// interval is the time between its heartbeats.
+	interval int64
+	downtime policy.Window
+	// strikes are the jobs that have failed there since any task succeeded, and streak the quarantines.
+	strikes []strike
+	streak  int32
 	// rooted is whether the core counts it among those whose agent is root.
 	rooted bool
 
@@ -84,14 +96,19 @@ func (c *Core) SetNode(node *Node, settings *api.NodeSettings) {
 	c.touchNode(node)
 }
 
-// RemoveNode forgets a node, which must not be attached unless force is set. Whatever it still held is lost.
-func (c *Core) RemoveNode(node *Node, force bool) error {
-	if node.attached && !force {
-		return refuse("node %s is up; stop its agent first, or shut it out at once with `skep node revoke %[1]s`", node.Name)
+// RemoveNodes forgets nodes, each of which must be away, or closed and empty, unless force is set.
+// Whatever they still held is lost.
+func (c *Core) RemoveNodes(nodes []*Node, force bool) error {
+	for _, node := range nodes {
+		if node.attached && !force && (node.Closure == nil || node.shares.Len() > 0) {
+			return refuse("node %s is up; drain it or stop its agent first, or shut it out at once with `skep node revoke %[1]s`", node.Name)
+		}
 	}
-	node.Gone = true
-	c.loseNode(node, "was removed")
-	c.nodes.Delete(node.Name)
+	for _, node := range nodes {
+		node.Gone = true
+		c.loseNode(node, "was removed")
+		c.nodes.Delete(node.Name)
+	}
 	return nil
 }
 
@@ -112,15 +129,24 @@ func (c *Core) Detach(name string) {
 
 // sweep loses the nodes that have been silent for too long.
 func (c *Core) sweep() {
-	for _, node := range c.nodes.Values() {
-		if !node.present() {
-			continue
+	present := slices.DeleteFunc(c.nodes.Values(), func(node *Node) bool { return !node.present() })
+	silent := 0
+	for _, node := range present {
+		// One that is closed and empty was meant to go, and has nothing to be started twice.
+		if node.missed++; c.silence(node) > 3*node.interval && (node.shares.Len() > 0 || c.closure(node) == nil) {
+			silent++
 		}
-		if node.missed++; node.missed > heartbeatsPerTimeout {
+	}
+	c.tendGuard(silent, len(present))
+	for _, node := range present {
+		if c.silence(node) > heartbeatsPerTimeout*node.interval && c.guard.until == 0 {
 			c.loseNode(node, "fell silent")
 		}
 	}
 }
+
+// silence is about how long a node has not been heard.
+func (c *Core) silence(node *Node) int64 { return int64(node.missed) * c.heartbeat() }
 
 func (c *Core) loseNode(node *Node, how string) {
 	node.mail = nil
@@ -134,36 +160,4 @@ func (c *Core) loseNode(node *Node, how string) {
 	}
 	c.noteAbsence()
 	c.touchNode(node)
-}
-
-// Nodes lists the nodes by name.
-func (c *Core) Nodes() []*api.Node {
-	var nodes []*api.Node
-	for _, node := range c.nodes.Values() {
-		shown := &api.Node{
-			Name: node.Name, State: node.State, Machine: node.Machine, SeenAt: node.SeenAt, Settings: node.Settings,
-			Pool: node.entry.Pool.Name, OnlyFor: node.entry.Owner, Granted: wire(node.entry.Granted()), Shares: int64(node.shares.Len()),
-			Load: node.load, AvailableMemory: node.availableMemory, ShortOfMemory: node.entry.ShortOfMemory,
-		}
-		for i, gpu := range node.entry.GPUs {
-			shown.Gpus = append(shown.Gpus, node.describeGPU(i, gpu.Index))
-		}
-		nodes = append(nodes, shown)
-	}
-	return nodes
-}
-
-func (n *Node) describeGPU(i int, index int32) *api.GPUStatus {
-	status := &api.GPUStatus{MilliGranted: n.entry.GrantedGPU(i)}
-	for _, use := range n.gpus {
-		if use.GetIndex() == index {
-			status.Use = use
-		}
-	}
-	for _, share := range n.shares.Values() {
-		if slices.Contains(share.GPUs, index) && !slices.Contains(status.Holders, share.job.User) {
-			status.Holders = append(status.Holders, share.job.User)
-		}
-	}
-	return status
 }

@@ -27,10 +27,13 @@ func (c *Core) describe(node *Node) {
 // offer shows the scheduler a node. If that is the first to be one user's alone, it returns them.
 func (c *Core) offer(node *Node) (newHost *User) {
 	machine, pool := node.Machine, c.policy.PoolOf(node.Name, node.Settings)
+	node.interval = cmp.Or(node.Settings.GetHeartbeatNs(), pool.Heartbeat, c.heartbeat())
+	node.downtime = c.policy.Downtime(node.Name, pool, c.now)
+	c.watchClosure(node)
 	offer := sched.Offer{
 		Platform: machine.GetOs() + "/" + machine.GetArch(), Owner: c.onlyFor(node), Capacity: resources(machine.GetCapacity()),
 		Pool:   sched.Pool{Name: pool.Name, MaxTime: pool.MaxTime, Quantum: pool.Quantum, Overhead: amount(pool.Overhead)},
-		Labels: machine.GetLabels(), Reserved: node.Settings.GetReserved(), Roles: node.Settings.GetRoles(),
+		Labels: machine.GetLabels(), Reserved: node.Settings.GetReserved(), Roles: node.Settings.GetRoles(), Until: node.downtime.Start,
 	}
 	if fixed := node.Settings.GetLabels(); len(fixed) > 0 {
 		offer.Labels = map[string]string{}
@@ -45,7 +48,7 @@ func (c *Core) offer(node *Node) (newHost *User) {
 		offer.Ports = append(offer.Ports, sched.PortRange{First: ports.GetFirst(), Last: ports.GetLast()})
 	}
 	node.entry.Name, c.pending.replan = node.Name, true
-	c.view.SetNode(&node.entry, offer, node.State == api.NodeState_NODE_STATE_UP && !node.leaving)
+	c.view.SetNode(&node.entry, offer, node.State == api.NodeState_NODE_STATE_UP && !node.leaving && c.closure(node) == nil)
 	if rooted := machine.GetRoot() && !node.Gone; rooted != node.rooted {
 		node.rooted, c.rooted = rooted, c.rooted+map[bool]int{true: 1, false: -1}[rooted]
 	}
@@ -91,4 +94,17 @@ func (c *Core) observe(node *Node, beat *api.Heartbeat) {
 	if c.view.SetCondition(&node.entry, condition) {
 		c.pending.replan = true
 	}
+	if away, fault := clip(beat.GetAway()), clip(beat.GetFault()); away != node.away || fault != node.fault {
+		node.away, node.fault = away, fault
+		c.describe(node)
+	}
+	if kept := beat.GetFolders(); kept != nil {
+		node.folders = kept.GetFolders()[:min(len(kept.GetFolders()), api.MaxFolders)]
+		for _, folder := range node.folders {
+			folder.Node, folder.UntilAt, folder.LeftNs = node.Name, c.now+folder.GetLeftNs(), 0
+		}
+	}
 }
+
+// clip bounds a node's text.
+func clip(text string) string { return text[:min(len(text), spec.MaxNameBytes)] }

@@ -66,8 +66,8 @@ func (c *Core) attach(node *Node, hello *api.Hello) error {
 func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 	c.observe(node, beat)
 	reply := c.mail(node).Orders // every heartbeat is answered, so that the agent can tell a dead stream
-	if first || beat.GetIntervalNs() != c.heartbeat() {
-		reply.Terms = &api.Terms{Protocol: api.Protocol, HeartbeatNs: c.heartbeat(), TimeoutNs: int64(c.config.NodeTimeout)}
+	if first || beat.GetIntervalNs() != node.interval {
+		reply.Terms = &api.Terms{Protocol: api.Protocol, HeartbeatNs: node.interval, TimeoutNs: heartbeatsPerTimeout * node.interval}
 	}
 	// settled says whether the order with this number has either arrived or never will.
 	settled := func(number int64) bool { return first || number <= beat.GetApplied() }
@@ -97,11 +97,13 @@ func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 		c.giveBack(share, func(b *Batch) bool { return b.ID > beat.GetApplied() })
 		c.loseShare(share, fmt.Sprintf("node %s no longer had it", node.Name), false)
 	}
+	c.orderShutdown(node, reply)
 }
 
 // correct repeats whatever orders for a share have not had their effect.
 func (c *Core) correct(share *Share, holding *api.Holding) {
 	share.Memory, share.entry.Begun = cmp.Or(holding.GetMemory(), share.Memory), share.entry.Begun || holding.GetRunning() != nil
+	share.progressSaid = holding.GetProgress()
 	if share.Stopping {
 		c.orderStop(share.node, share.ID)
 		return
@@ -111,14 +113,17 @@ func (c *Core) correct(share *Share, holding *api.Holding) {
 		batch := &share.Batches[i]
 		current = current || batch.slice().Contains(running.GetBatch(), running.GetFirst())
 		if batch.Cancelled {
-			c.orderAbort(share, batch.slice())
+			c.orderAbort(share, batch.slice(), batch.Discarded)
 		}
 	}
 	if running != nil && !current {
-		c.orderAbort(share, running)
+		c.orderAbort(share, running, true)
 	}
 	if holding.GetTimeLimitNs() != share.job.Spec.GetTimeLimitNs() {
 		c.orderTimeLimit(share)
+	}
+	if holding.GetFrozen() != (share.FrozenAt != 0) {
+		c.orderFreeze(share)
 	}
 }
 

@@ -57,6 +57,7 @@ func (c *Core) refill() (dry []*Share) {
 			dry = append(dry, share)
 		}
 	}
+	c.pending.hungry = c.pending.hungry[:0]
 	return dry
 }
 
@@ -75,6 +76,7 @@ func (c *Core) plan(dry []*Share) {
 		}
 	}
 	var grants []*sched.Share
+	c.view.Credits = c.credits()
 	grants, c.unplanned = c.view.Plan(reusable, maxGrants)
 	grants = slices.DeleteFunc(grants, func(entry *sched.Share) bool {
 		share := byEntry[entry]
@@ -111,6 +113,7 @@ func (c *Core) open(job *Job, entries []*sched.Share) {
 		share := &Share{ID: c.nextNumber(), JobID: job.ID, Node: entry.Node.Name, Slice: entry.Slice, Revision: job.Revision, entry: entry}
 		share.node, _ = c.nodes.Get(share.Node)
 		open := &api.Open{Job: job.ID, Spec: job.Spec, Account: job.user.account, Gpus: share.GPUs, Ports: share.Ports}
+		open.Provided = len(job.Inputs(false)) > 0
 		if share.Whole {
 			open.Spec = proto.CloneOf(job.Spec)
 			open.Spec.Needs = wire(share.Needs)
@@ -133,7 +136,7 @@ func (c *Core) orderRelease(share *Share) {
 // current says whether a share is still of use to its job as that now is.
 func (c *Core) current(share *Share) bool {
 	job := share.job
-	return share.Revision == job.Revision && job.hindered() == nil && int64(job.shares.Len()) <= job.maxShares() && c.view.Usable(share.entry)
+	return share.Revision == job.Revision && c.hindered(job) == nil && int64(job.shares.Len()) <= job.maxShares() && c.view.Usable(share.entry)
 }
 
 // maxShares is what --max-running allows.
@@ -152,7 +155,7 @@ func (j *Job) maxShares() int64 {
 func (c *Core) keeps(share *Share) bool {
 	turnOver := c.now-share.turnStart >= sched.Turn+setupsPerTurn*share.pace.setupTime
 	// A worker that has initialised does some work before it gives way, or workers could take turns at doing none.
-	return share.job.ready() > 0 && !share.job.Spec.GetGang() && c.current(share) && (!share.fed || c.view.Keeps(share.entry, turnOver))
+	return share.job.ready() > 0 && share.FrozenAt == 0 && !share.job.Spec.GetGang() && c.current(share) && (!share.fed || c.view.Keeps(share.entry, turnOver))
 }
 
 // grant starts a share's turn with one task. Other grants of the same plan need the rest.
@@ -202,7 +205,7 @@ func (c *Core) feed(share *Share) {
 
 // handOut gives a share one batch of up to size tasks, if any suit it.
 func (c *Core) handOut(share *Share, size int64, insist bool) bool {
-	span, ok := c.take(share, size, insist)
+	span, ok := c.take(share, min(size, c.credits()), insist)
 	if !ok {
 		return false
 	}
@@ -213,7 +216,9 @@ func (c *Core) handOut(share *Share, size int64, insist bool) bool {
 	batch := Batch{ID: c.nextNumber(), Span: span}
 	share.Batches, share.fed = append(share.Batches, batch), true
 	c.touchShare(share)
+	c.spend(span.Count)
 	order := &api.Batch{Tasks: batch.slice(), Attempt: span.Attempts + 1}
+	order.Provided = span.Attempts > 0 && share.job.Spec.GetCheckpoint() || len(share.job.Inputs(true)) > 0
 	c.order(share.node, share.job, &api.Order{Share: share.ID, Kind: &api.Order_Batch{Batch: order}})
 	return true
 }
@@ -222,7 +227,7 @@ func (c *Core) handOut(share *Share, size int64, insist bool) bool {
 func (c *Core) want(job *Job) sched.Want {
 	want, shares := sched.Want{Wants: job.ready(), Priority: job.Spec.GetPriority()}, int64(job.shares.Len())
 	switch {
-	case job.hindered() != nil || job.Spec.GetGang() && (shares > 0 || want.Wants < job.Total):
+	case c.hindered(job) != nil || job.Spec.GetGang() && (shares > 0 || want.Wants < job.Total):
 		want.Wants = 0
 	case job.workers != nil:
 		want.Wants = c.workersWanted(job)
@@ -257,7 +262,7 @@ func (c *Core) showJob(job *Job) {
 		return // it has ended
 	}
 	want := c.want(job)
-	if job.workers != nil && job.workers.ready > 0 && want.Wants == 0 && job.ready() > 0 && int64(job.shares.Len()) < job.maxShares() && job.hindered() == nil {
+	if job.workers != nil && job.workers.ready > 0 && want.Wants == 0 && job.ready() > 0 && int64(job.shares.Len()) < job.maxShares() && c.hindered(job) == nil {
 		c.revisit(job, c.now+max((c.now-job.workers.progress)/2, job.workers.initTime/16, minRevisit))
 	}
 	c.view.SetWant(&job.claim, want)

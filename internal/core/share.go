@@ -26,6 +26,8 @@ type Share struct {
 	Stopping bool
 	// Evicted is why, if its tasks are to wait again rather than be cancelled.
 	Evicted string
+	// FrozenAt is since when its processes have been stopped for a pause, or 0.
+	FrozenAt int64
 	// Gone is set on a share that no longer exists.
 	Gone bool
 	// Memory is what the running task uses, as last reported.
@@ -34,14 +36,17 @@ type Share struct {
 	job   *Job
 	node  *Node
 	entry *sched.Share
-	// held, busy and ready are what the share adds to its job's counts.
-	held, busy, ready int64
-	pace              pace
+	// held, busy, frozen and ready are what the share adds to its job's counts.
+	held, busy, frozen, ready int64
+	pace                      pace
 	// turnStart is when the share was last granted, and progress when it last moved on to another task.
 	turnStart, progress int64
 
-	// fed is set once it has had a task.
-	fed, touched, hungry bool
+	// progressSaid is the running task's own word.
+	progressSaid *api.Progress
+
+	// fed is set once it has had a task, and hurried if another job waits for it to end.
+	fed, hurried, touched, hungry bool
 }
 
 // Batch is tasks that were handed to a share together. When something happens to only some of them it
@@ -54,6 +59,10 @@ type Batch struct {
 	PID       int32 `json:"pid,omitzero"`
 	// Cancelled tasks already count as such. They stay only until the node has ended them.
 	Cancelled bool `json:"cancelled,omitzero"`
+	// Of Discarded ones, no files are kept either.
+	Discarded bool `json:"discarded,omitzero"`
+	// SavedAt is when the task was last checkpointed in this attempt.
+	SavedAt int64 `json:"saved_at,omitzero"`
 }
 
 func (b *Batch) slice() *api.Slice { return &api.Slice{Batch: b.ID, First: b.First, Count: b.Count} }
@@ -73,12 +82,14 @@ func (s *Share) recount() {
 	if s.Gone || s.Stopping {
 		ready = 0
 	}
+	frozen := busy * min(s.FrozenAt, 1)
+	s.job.frozen += frozen - s.frozen
 	s.job.held += held - s.held
 	s.job.busy += busy - s.busy
 	if w := s.job.workers; w != nil {
 		w.ready += ready - s.ready
 	}
-	s.held, s.busy, s.ready = held, busy, ready
+	s.held, s.busy, s.frozen, s.ready = held, busy, frozen, ready
 }
 
 // isolate splits off the first part of the share's batches that lies within tasks, and returns its
@@ -92,10 +103,10 @@ func (s *Share) isolate(tasks *api.Slice) int {
 		}
 		s.Batches[i].Span = whole.within(first, end)
 		if after := whole.within(end, whole.End()); after.Count > 0 {
-			s.Batches = slices.Insert(s.Batches, i+1, Batch{ID: whole.ID, Span: after, Cancelled: whole.Cancelled})
+			s.Batches = slices.Insert(s.Batches, i+1, Batch{ID: whole.ID, Span: after, Cancelled: whole.Cancelled, Discarded: whole.Discarded})
 		}
 		if before := whole.within(whole.First, first); before.Count > 0 {
-			s.Batches = slices.Insert(s.Batches, i, Batch{ID: whole.ID, Span: before, Cancelled: whole.Cancelled})
+			s.Batches = slices.Insert(s.Batches, i, Batch{ID: whole.ID, Span: before, Cancelled: whole.Cancelled, Discarded: whole.Discarded})
 			i++
 		}
 		return i
@@ -114,8 +125,9 @@ func (s *Share) remove(i int) Batch {
 func (s *Share) showWork() {
 	work := &s.entry.Work
 	work.Since, work.Running, work.Sunk = s.progress, s.busy, s.pace.setupTime
+	work.FrozenAt, work.SavedAt = s.FrozenAt, 0
 	if len(s.Batches) > 0 && s.Batches[0].StartedAt != 0 {
-		work.Since = s.Batches[0].StartedAt
+		work.Since, work.SavedAt = s.Batches[0].StartedAt, s.Batches[0].SavedAt
 	}
 	if s.job.workers != nil && s.Calls == 0 {
 		work.Running, work.Sunk = 1, 0 // its initialisation
@@ -163,26 +175,31 @@ func (c *Core) unlink(share *Share) {
 }
 
 // stopShare cancels a share's tasks and has its node end it.
-func (c *Core) stopShare(share *Share) {
+func (c *Core) stopShare(share *Share, discard bool) {
+	for i := range share.Batches {
+		share.Batches[i].Cancelled, share.Batches[i].Discarded = true, share.Batches[i].Discarded || discard
+	}
 	if share.Stopping && share.Evicted == "" || len(share.Batches) == 0 && share.job.workers == nil {
 		return // a share with no process is released by the next Settle
 	}
 	c.idle.Delete(share.ID)
 	c.view.Leave(share.entry, false)
 	share.Stopping, share.Evicted = true, ""
-	for i := range share.Batches {
-		share.Batches[i].Cancelled = true
-	}
 	c.touchShare(share)
 	c.orderStop(share.node, share.ID)
 }
 
-func (c *Core) orderStop(node *Node, share int64) {
-	c.order(node, nil, &api.Order{Share: share, Kind: &api.Order_Stop{Stop: true}, GraceNs: c.graceOf(share)})
+func (c *Core) orderStop(node *Node, id int64) {
+	share := c.shares[id]
+	order := &api.Order{Share: id, Kind: &api.Order_Stop{Stop: true}}
+	if order.Discard = share == nil || !slices.ContainsFunc(share.Batches, func(b Batch) bool { return !b.Discarded }); share != nil && share.hurried {
+		order.GraceNs = maxEvictionGrace
+	}
+	c.order(node, nil, order)
 }
 
-func (c *Core) orderAbort(share *Share, tasks *api.Slice) {
-	c.order(share.node, nil, &api.Order{Share: share.ID, Kind: &api.Order_Abort{Abort: tasks}})
+func (c *Core) orderAbort(share *Share, tasks *api.Slice, discard bool) {
+	c.order(share.node, nil, &api.Order{Share: share.ID, Kind: &api.Order_Abort{Abort: tasks}, Discard: discard})
 }
 
 func (c *Core) orderTimeLimit(share *Share) {
@@ -203,6 +220,7 @@ func (c *Core) giveBack(share *Share, never func(*Batch) bool) {
 func (c *Core) unhand(share *Share, i int) {
 	if batch := share.remove(i); !batch.Cancelled {
 		c.enqueue(share.job, Waiting{Span: batch.Span})
+		c.spend(-batch.Count)
 	}
 	c.touchShare(share)
 	c.hunger(share)

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"maps"
@@ -113,14 +112,17 @@ func (c *Core) jobsOf(user string) iter.Seq[*Job] {
 			jobs = append(jobs, job)
 		}
 	}
-	slices.SortFunc(jobs, func(a, b *Job) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(jobs, byID)
 	return slices.Values(jobs)
 }
 
 // reshape tells the scheduler what a job needs and on what terms, and takes it off the nodes that it may not use.
 func (c *Core) reshape(job *Job) {
+	if job.Spec.GetHasSteps() {
+		return
+	}
 	terms := c.policy.Terms(job.User, job.Spec, c.now)
-	job.hindrance = terms.Hindrance
+	job.hindrance, job.priority = terms.Hindrance, terms.Class.Priority
 	shape := c.shapeOf(job.User, job.Spec, terms)
 	if shape.Unfit = job.unfit; shape.Gang || shape.MaxPerNode > 0 || shape.Spread != "" {
 		shape.Job = job.ID
@@ -132,11 +134,16 @@ func (c *Core) reshape(job *Job) {
 	}
 }
 
-// enforce evicts a share from a node that its job is not granted.
+// enforce evicts a share from a node that its job is not granted, or that is being cleared.
 func (c *Core) enforce(share *Share) {
 	job, node := share.job, share.node
 	switch {
-	case job.claim.Shape == nil || job.claim.Shape.Permits(&node.entry):
+	case job.claim.Shape == nil:
+	case job.claim.Shape.Permits(&node.entry):
+		// A brake loses no work for good, and a task that cannot run again would be.
+		if c.clear(share); c.brakes.GetFreeze().GetEvict() && c.frozen(job) && !job.Spec.GetNoRerun() {
+			c.displace(share, errFrozen.Error())
+		}
 	case job.hindrance != nil:
 		c.evict(share, job.hindrance.Error())
 	case node.entry.Owner != "" && node.entry.Owner != job.User:
@@ -149,7 +156,8 @@ func (c *Core) enforce(share *Share) {
 func (c *Core) shapeOf(user string, job *api.JobSpec, terms policy.Terms) sched.Shape {
 	shape := sched.Shape{
 		Needs: resources(job.GetNeeds()), GPUModel: strings.ToLower(job.GetGpuModel()), GPUMemory: job.GetGpuMemory(),
-		Whole: terms.Class.Policy == policy.Reserve, TimeLimit: job.GetTimeLimitNs(), Pools: terms.Pools, Home: terms.Home,
+		Whole: terms.Class.Policy == policy.Reserve, TimeLimit: job.GetTimeLimitNs(), Resumable: job.GetCheckpoint(),
+		Pools: terms.Pools, Home: terms.Home,
 		Nodes: job.GetNodes(), Require: job.GetRequire(), Allow: job.GetAllow(), Platform: job.GetPlatform(), Role: job.GetRole(),
 		MaxPerNode: job.GetMaxPerNode(), Spread: job.GetSpread(), Gang: job.GetGang(),
 	}

@@ -2,6 +2,8 @@ package core
 
 import (
 	"time"
+
+	"github.com/skep/skep/api"
 )
 
 // timer wakes a job, as to start it or to end the back-off of some of its tasks. A timer is never
@@ -35,6 +37,12 @@ func (c *Core) Advance(now int64) {
 	if date := c.derived.nextDate; date != 0 && date <= now {
 		c.SetPolicy(c.policy)
 	}
+	if at := c.reviseNodesAt; at != 0 && at <= now {
+		c.reviseNodes()
+	}
+	if at := c.brakes.GetFreeze().GetUntilAt(); at != 0 && at <= now {
+		c.SetBrakes(&api.Brakes{Credits: c.brakes.Credits})
+	}
 	if now-c.savedAt >= saveUsageEvery || now < c.savedAt {
 		c.savedAt, c.pending.Meters = now, append(c.pending.Meters, c.view.Unsaved()...)
 	}
@@ -66,7 +74,7 @@ func (c *Core) NextWake() int64 {
 	}
 	due, _ := c.timers.Min()
 	wake := c.nextSweep
-	for _, at := range [...]int64{due.at, c.view.NextReview(), c.derived.nextDate} {
+	for _, at := range [...]int64{due.at, c.view.NextReview(), c.derived.nextDate, c.reviseNodesAt, c.brakes.GetFreeze().GetUntilAt()} {
 		if at != 0 {
 			wake = min(wake, at)
 		}

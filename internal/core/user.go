@@ -153,6 +153,6 @@ func (c *Core) Describe(status *api.UserStatus) {
 // CancelAll cancels a user's jobs.
 func (c *Core) CancelAll(user string) {
 	for job := range c.jobsOf(user) {
-		c.Cancel(job)
+		c.Cancel(job, false)
 	}
 }

@@ -24,6 +24,8 @@ type Span struct {
 	Alone bool `json:"alone,omitzero"`
 	// Avoid is the node of the last attempt, which went badly.
 	Avoid string `json:"avoid,omitzero"`
+	// Paused tasks were paused by themselves, rather than with their job.
+	Paused bool `json:"paused,omitzero"`
 }
 
 // End is the position after the span's last.
@@ -40,6 +42,8 @@ func (s Span) within(first, end int64) Span {
 type Waiting struct {
 	Span
 	NotBefore int64 `json:"not_before,omitzero"`
+	// Awaits has a bit for each job that is followed task by task, and whose tasks at these positions have yet to succeed.
+	Awaits uint8 `json:"awaits,omitzero"`
 	// Origin is set on tasks whose node was lost, so that the node can have them back if it returns
 	// before they are handed out again.
 	Origin *Origin `json:"origin,omitzero"`
@@ -64,8 +68,8 @@ func (a originKey) less(b originKey) bool {
 
 // cameBack holds a job's waiting tasks, by first position.
 type cameBack struct {
-	// delayed ones are backing off.
-	due, delayed btree.Map[int64, Waiting]
+	// delayed ones are backing off. parked ones are paused, or await others.
+	due, delayed, parked btree.Map[int64, Waiting]
 	// byOrigin indexes those that have an origin.
 	byOrigin *btree.BTreeG[originKey]
 }
@@ -99,13 +103,31 @@ func (c *Core) file(job *Job, waiting Waiting) {
 	if waiting.Origin != nil {
 		job.back.byOrigin.Set(originKey{waiting.Origin.Share, waiting.First})
 	}
-	if waiting.NotBefore > c.now {
+	switch {
+	case waiting.Paused || waiting.Awaits != 0:
+		job.back.parked.Set(waiting.First, waiting)
+		job.park(waiting, 1)
+	case waiting.NotBefore > c.now:
 		job.back.delayed.Set(waiting.First, waiting)
 		job.delayedTasks += waiting.Count
 		c.timers.Set(timer{waiting.NotBefore, job.ID, waiting.First})
-	} else {
+	default:
 		job.back.due.Set(waiting.First, waiting)
 		job.dueTasks += waiting.Count
+	}
+}
+
+func (j *Job) park(waiting Waiting, sign int64) {
+	if j.parkedTasks += sign * waiting.Count; waiting.Paused {
+		j.pausedTasks += sign * waiting.Count
+	}
+}
+
+// reach makes the fresh tasks before a position wait as those do that came back, so that they can be told apart.
+func (c *Core) reach(job *Job, end int64) {
+	if end > job.Next {
+		c.enqueue(job, Waiting{Span: Span{First: job.Next, Count: end - job.Next}})
+		job.Next = end
 	}
 }
 
@@ -123,6 +145,8 @@ func (c *Core) enqueue(job *Job, waiting Waiting) {
 func (c *Core) drop(job *Job, waiting Waiting) {
 	if _, ok := job.back.due.Delete(waiting.First); ok {
 		job.dueTasks -= waiting.Count
+	} else if _, ok := job.back.parked.Delete(waiting.First); ok {
+		job.park(waiting, -1)
 	} else {
 		job.back.delayed.Delete(waiting.First)
 		job.delayedTasks -= waiting.Count
@@ -156,7 +180,7 @@ func (c *Core) wake(job *Job, first int64) {
 }
 
 func (j *Job) allWaiting() []Waiting {
-	return slices.Concat(j.waiting().due.Values(), j.waiting().delayed.Values())
+	return slices.Concat(j.waiting().due.Values(), j.waiting().delayed.Values(), j.waiting().parked.Values())
 }
 
 // waitingWithin returns the waiting tasks that reach into the positions from first up to end.
@@ -170,6 +194,7 @@ func (j *Job) waitingWithin(first, end int64) (found []Waiting) {
 	if end > first {
 		j.waiting().due.Descend(end-1, look)
 		j.waiting().delayed.Descend(end-1, look)
+		j.waiting().parked.Descend(end-1, look)
 	}
 	return found
 }

@@ -27,10 +27,6 @@ func (e *explanation) say(format string, args ...any) {
 	e.Reasons = append(e.Reasons, fmt.Sprintf(format, args...))
 }
 
-func (e *explanation) until(at int64) string {
-	return spec.FormatDuration(max(time.Duration(at-e.now).Round(time.Second), time.Second))
-}
-
 // Why says in plain words what a job is waiting for.
 func (c *Core) Why(job *Job, visible func(*Job) bool) *api.WhyResponse {
 	c.showStale()
@@ -40,12 +36,16 @@ func (c *Core) Why(job *Job, visible func(*Job) bool) *api.WhyResponse {
 		ending := "has " + job.State().Word()
 		if job.State() == api.State_STATE_CANCELLED {
 			ending = "was cancelled"
-		} else if job.Halt == api.State_STATE_FAILED {
+		}
+		if job.Halt == api.State_STATE_FAILED || job.Doomed {
 			reason, _, _ := strings.Cut(job.Reason, "\n")
 			ending += ", because " + reason
 		}
 		e.say("Nothing is waiting: the job %s.", ending)
 		return e.WhyResponse
+	}
+	if job.Spec.GetHasSteps() && !job.Blocked && job.Pause == unpaused {
+		return e.steps()
 	}
 	e.waiting()
 	if job.delayedTasks > 0 {
@@ -57,17 +57,22 @@ func (c *Core) Why(job *Job, visible func(*Job) bool) *api.WhyResponse {
 	}
 	said := map[*Node]bool{}
 	for _, share := range job.shares.Values() {
-		if node := share.node; node.missed > 1 && !said[node] {
+		if node := share.node; c.silence(node) > node.interval+c.heartbeat()/2 && !said[node] {
 			said[node] = true
 			e.say("Node %s holds some of its tasks and has missed heartbeats. It will be given up in about %s.",
-				node.Name, e.until(c.now+int64(heartbeatsPerTimeout-node.missed+1)*c.heartbeat()))
+				node.Name, e.until(max(c.now+heartbeatsPerTimeout*node.interval-c.silence(node)+c.heartbeat(), c.guard.until)))
 		}
 	}
+	e.Reasons = append(e.Reasons, c.notices()...)
 	return e.WhyResponse
 }
 
 func (e *explanation) waiting() {
 	switch job := e.job; {
+	case job.Pause != unpaused || job.Waiting == 0 && job.Paused > 0:
+		e.say("It has %s paused; `skep resume %d` lets them go on.", spec.Count(job.Paused, "task"), job.ID)
+	case job.Blocked || job.ready() == 0 && job.parkedTasks > job.pausedTasks:
+		e.following()
 	case job.Waiting+job.Running == 0:
 		e.say("It is open, and waiting for its client to add items.")
 	case job.Waiting == 0:
@@ -75,8 +80,8 @@ func (e *explanation) waiting() {
 	case job.early:
 		e.say("It starts in %s, as --at asks.", e.until(job.Spec.GetStartAt()))
 		e.ExpectedAt = job.Spec.GetStartAt()
-	case job.hindered() != nil:
-		e.say("It may start nothing: %v.", job.hindered())
+	case e.hindered(job) != nil:
+		e.say("It may start nothing: %v.", e.hindered(job))
 	case job.Spec.GetGang() && job.shares.Len() > 0:
 		e.say("Its gang starts again once all its tasks have ended.")
 	case job.workers != nil && job.workers.ready == 0 && job.shares.Len() > 0:
@@ -91,6 +96,38 @@ func (e *explanation) waiting() {
 	case job.delayedTasks == 0:
 		e.say("All its waiting tasks are queued in its shares, and about to start.")
 	}
+}
+
+// following names the jobs that one waits for, or that its nearest parent does.
+func (e *explanation) following() {
+	job, verb := e.job, "It waits"
+	for len(job.graph.awaits) == 0 || job.Blocked && job.graph.whole == 0 {
+		job, verb = job.graph.parent, fmt.Sprintf("It is a step of job %d, which waits", job.Parent)
+	}
+	var names []string
+	for _, id := range slices.Sorted(maps.Keys(job.graph.awaits)) {
+		names = append(names, e.jobs[id].Past().Name+" "+map[api.When]string{
+			api.When_WHEN_SUCCEEDED: "to succeed", api.When_WHEN_FAILED: "to fail", api.When_WHEN_ENDED: "to end", api.When_WHEN_EACH: "task by task",
+		}[job.Spec.GetAfter()[job.graph.awaits[id]].GetWhen()])
+		if len(names) == few && len(job.graph.awaits) > few {
+			names = append(names, fmt.Sprint(len(job.graph.awaits)-few, " more"))
+			break
+		}
+	}
+	e.say("%s for %s.", verb, series(names))
+}
+
+// steps answers for the first step that could run and does not, or else for the first that waits at all.
+func (e *explanation) steps() *api.WhyResponse {
+	steps := slices.DeleteFunc(e.tree(e.job), func(step *Job) bool { return step.Spec.GetHasSteps() || step.Waiting+step.Paused == 0 })
+	if len(steps) == 0 {
+		e.say("Nothing is waiting: %s running.", spec.Count(e.job.Running, "task"))
+		return e.WhyResponse
+	}
+	step := steps[max(slices.IndexFunc(steps, func(step *Job) bool { return step.ready() > 0 }), 0)]
+	answer := e.Why(step, e.visible)
+	answer.State, answer.Reasons[0] = e.State, fmt.Sprintf("Step %s (job %d): %s", step.Spec.GetStep(), step.ID, answer.Reasons[0])
+	return answer
 }
 
 func (e *explanation) noRoom() {
@@ -136,10 +173,18 @@ func (e *explanation) nodesAndHolders() (usable bool) {
 	for _, node := range e.nodes.Values() {
 		refusal := shape.Refuse(&node.entry)
 		if !node.entry.Up && !refusal.Lasting() {
-			absent = append(absent, fmt.Sprintf("%s is %s", node.Name, strings.Replace(node.State.Word(), "up", "leaving", 1)))
+			text := "is " + strings.Replace(node.State.Word(), "up", "leaving", 1)
+			if closure := e.closure(node); closure.GetUntilAt() != 0 {
+				text = describeClosure(closure) + " for " + e.until(closure.GetUntilAt()) + " more"
+			} else if closure != nil {
+				text = describeClosure(closure)
+			}
+			absent = append(absent, node.Name+" "+text)
 			continue
 		}
 		if refusals[refusal]++; refusal.Lasting() {
+			continue
+		} else if refusal == sched.NearDowntime {
 			continue
 		}
 		usable = true
@@ -154,7 +199,7 @@ func (e *explanation) nodesAndHolders() (usable bool) {
 		}
 	}
 	if len(absent) > few {
-		absent = []string{spec.Count(int64(len(absent)), "node") + " not up"}
+		absent = []string{spec.Count(int64(len(absent)), "node") + " not up, or closed"}
 	}
 	each := "for each task"
 	if shape.Gang {

@@ -113,7 +113,7 @@ func (c *Core) answer(share *Share, tasks *api.Slice, answers *api.Answers, star
 			First: part.First, Count: part.Count, State: api.State_STATE_SUCCEEDED, Attempt: attempt,
 			Answers: cmp.Or(answers.GetValues(), &api.Chunk{}), Base: tasks.GetFirst(),
 		})
-		job.Succeeded += part.Count
+		c.succeed(share, part.Span)
 		job.RunTime += each * part.Count
 		job.learn(each)
 		c.store(job, rowBytes+int64(len(answers.GetValues().GetData()))*part.Count/tasks.GetCount())
@@ -181,7 +181,7 @@ func (c *Core) tendIdle() (freed bool) {
 		switch {
 		case job.spent() && job.held == 0:
 			// It is stopped rather than released, so that the job ends only when its processes have.
-			c.stopShare(share)
+			c.stopShare(share, false)
 		case !share.node.attached:
 			// It would only come back as a stray, and cost its node the warm worker.
 		case c.current(share) && job.ready() > 0:
@@ -195,19 +195,4 @@ func (c *Core) tendIdle() (freed bool) {
 	}
 	c.refreshView()
 	return freed
-}
-
-// Shares describes a job's shares. What evicting one would throw away is its worker's initialisation and
-// its work in flight.
-func (c *Core) Shares(job *Job) (shares []*api.Share) {
-	for _, share := range job.shares.Values() {
-		shown := &api.Share{Node: share.Node, Calls: share.Calls, InitNs: share.InitTime, Running: share.busy}
-		for _, batch := range share.Batches {
-			if batch.StartedAt != 0 {
-				shown.InFlightNs += max(c.now-batch.StartedAt, 0)
-			}
-		}
-		shares = append(shares, shown)
-	}
-	return shares
 }

@@ -151,7 +151,7 @@ func retire(ctx context.Context, h home.Home, dir string) error {
 	// The server may need a moment to notice that the stream has ended. If it fails, a stopped node is left.
 	var pause client.Backoff
 	for range 5 {
-		if _, err := c.RemoveNode(ctx, &api.RemoveNodeRequest{Name: filepath.Base(dir)}); err == nil {
+		if _, err := c.RemoveNodes(ctx, &api.RemoveNodesRequest{Nodes: &api.NodeChoice{Names: []string{filepath.Base(dir)}}}); err == nil {
 			break
 		}
 		pause.Wait(ctx, time.Second)

@@ -15,10 +15,11 @@ import (
 
 // The kinds of declaration.
 const (
-	KindCluster = "cluster"
-	KindPool    = "pool"
-	KindClass   = "class"
-	KindProject = "project"
+	KindCluster  = "cluster"
+	KindPool     = "pool"
+	KindClass    = "class"
+	KindProject  = "project"
+	KindDowntime = "downtime"
 )
 
 // Default names the pool of the nodes that no other claims, and the project that everyone is in.
@@ -54,6 +55,7 @@ func defaultSettings() *api.Settings {
 		Limits:     &api.Limits{Jobs: new(int64(100_000)), Stored: new(int64(200 << 30)), Requests: new(int64(5000))},
 		PatienceNs: new(int64(time.Minute)), MaxUnsavedNs: new(int64(time.Hour)), MaxWaitNs: int64(48 * time.Hour),
 		AgeingNs: new(int64(time.Hour)), HalfLifeNs: int64(24 * time.Hour),
+		RetentionNs: new(int64(90 * 24 * time.Hour)), GuardNs: new(int64(10 * time.Minute)),
 	}
 }
 
@@ -74,7 +76,7 @@ func (k Key) String() string {
 }
 
 func (k Key) compare(other Key) int {
-	order := []string{KindCluster, KindPool, KindClass, KindProject}
+	order := []string{KindCluster, KindPool, KindClass, KindProject, KindDowntime}
 	return cmp.Or(slices.Index(order, k.Kind)-slices.Index(order, other.Kind), cmp.Compare(k.Name, other.Name))
 }
 
@@ -90,6 +92,8 @@ type Policy struct {
 	listed   map[string]*Pool
 	labelled []*Pool
 	projects map[string]*Project
+	// downtimes is by what they name, with an empty kind for a node.
+	downtimes map[Key][]*downtime
 }
 
 // New returns the policy of declarations and users that were accepted before.
@@ -110,6 +114,7 @@ func (p *Policy) compile() {
 	p.Settings = defaultSettings()
 	proto.Merge(p.Settings, p.declared[Key{Kind: KindCluster}].GetCluster())
 	p.compilePools()
+	p.compileDowntimes()
 	p.projects = map[string]*Project{}
 	for _, name := range p.names(KindProject) {
 		p.compileProject(name)

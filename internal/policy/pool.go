@@ -14,9 +14,10 @@ type Pool struct {
 	Name     string
 	Defaults *api.Defaults
 	// MaxTime is the least of its own and its ancestors', or 0.
-	MaxTime  int64
-	Quantum  int64
-	Overhead *api.Amount
+	MaxTime   int64
+	Quantum   int64
+	Overhead  *api.Amount
+	Heartbeat int64
 
 	labels map[string]string
 	parent *Pool
@@ -57,6 +58,7 @@ func (p *Policy) compilePool(name string) *Pool {
 	pool.Defaults = overlay(parent.Defaults, declared.GetDefaults())
 	pool.MaxTime = shorter(parent.MaxTime, declared.GetMaxTimeNs())
 	pool.Quantum, pool.Overhead = cmp.Or(declared.GetMemoryQuantum(), parent.Quantum), cmp.Or(declared.GetOverhead(), parent.Overhead)
+	pool.Heartbeat = cmp.Or(declared.GetHeartbeatNs(), parent.Heartbeat)
 	p.pools[name] = pool
 	return pool
 }
@@ -77,6 +79,9 @@ func shorter(a, b int64) int64 { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
 // Pool returns a pool, or nil.
 func (p *Policy) Pool(name string) *Pool { return p.pools[name] }
+
+// Holds says whether a pool is this one, or within it.
+func (p *Pool) Holds(name string) bool { return slices.Contains(p.family, name) }
 
 // Lists says whether a pool names a node.
 func (p *Policy) Lists(node string) bool { return p.listed[node] != nil }

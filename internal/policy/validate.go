@@ -37,15 +37,26 @@ func validate(d *api.Declaration) error {
 	case *api.Declaration_Cluster:
 		return cmp.Or(spec.ValidateNamed(kind.Cluster.GetNamed()), validateLimits(kind.Cluster.GetLimits()))
 	case *api.Declaration_Pool:
-		return cmp.Or(validateNames("node", kind.Pool.GetNodes()), validateDefaults(kind.Pool.GetDefaults(), kind.Pool.GetMaxTimeNs()))
+		return cmp.Or(validateNames("node", kind.Pool.GetNodes()), ValidateHeartbeat(kind.Pool.GetHeartbeatNs()),
+			validateDefaults(kind.Pool.GetDefaults(), kind.Pool.GetMaxTimeNs()))
 	case *api.Declaration_Class:
 		if !slices.Contains([]string{"", Fair, Fixed, Reserve}, kind.Class.GetPolicy()) {
 			return errors.New("its policy must be fair, fixed or reserve")
 		}
 		return validateDefaults(kind.Class.GetDefaults(), kind.Class.GetMaxTimeNs())
+	case *api.Declaration_Downtime:
+		return validateDowntime(kind.Downtime)
 	default:
 		return validateProject(d.GetProject())
 	}
+}
+
+// ValidateHeartbeat checks an interval, where 0 is the default.
+func ValidateHeartbeat(interval int64) error {
+	if interval != 0 && (interval < int64(100*time.Millisecond) || interval > int64(10*time.Minute)) {
+		return errors.New("a heartbeat must be from 100ms to 10m")
+	}
+	return nil
 }
 
 func validateNames(kind string, names []string) error {
@@ -116,7 +127,7 @@ func (p *Policy) validateLinks() error {
 		if parent := parentOf(d); parent != "" {
 			links = append(links, Key{key.Kind, parent})
 		}
-		for _, name := range d.GetProject().GetPools().GetNames() {
+		for _, name := range slices.Concat(d.GetProject().GetPools().GetNames(), d.GetDowntime().GetPools()) {
 			links = append(links, Key{KindPool, name})
 		}
 		for _, name := range d.GetProject().GetClasses().GetNames() {

@@ -113,3 +113,9 @@ const MeasuresMemory = false
 
 // Footprint is unknown.
 func (Process) Footprint() int64 { return 0 }
+
+// Interrupts cannot tell which files a process is writing.
+func (Process) Interrupts(syscall.Signal) []string { return nil }
+
+// Allocate makes a file that takes up so many bytes.
+func Allocate(path string, size int64) error { return os.WriteFile(path, make([]byte, size), 0o600) }

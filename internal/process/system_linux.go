@@ -2,11 +2,15 @@ package process
 
 import (
 	"bytes"
+	"crypto/rand"
+	"errors"
+	"io"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,6 +46,7 @@ func Find(pid int) (Process, bool) {
 	const exiting, signalled, killPending = 0x4, 0x400, 1 << (syscall.SIGKILL - 1) // PF_EXITING and PF_SIGNALED
 	return Process{
 		PID: pid, Parent: field(4), Session: field(6), Start: uint64(field(22)), Memory: int64(field(24) * os.Getpagesize()),
+		CPU:     time.Duration(field(14)+field(15)+field(16)+field(17)) * time.Second / 100, // Linux counts in hundredths on every platform of Go's
 		Stopped: fields[0] == "T", Dying: field(9)&(exiting|signalled) != 0 || field(31)&killPending != 0,
 	}, true
 }
@@ -121,4 +126,38 @@ func PeakMemory(child *syscall.Rusage) int64 {
 		return 0
 	}
 	return child.Maxrss << 10
+}
+
+// Interrupts returns the files that a process is writing, if a signal would end it on the spot.
+func (p Process) Interrupts(signal syscall.Signal) (files []string) {
+	dir := "/proc/" + strconv.Itoa(p.PID)
+	status, _ := os.ReadFile(dir + "/status") // it may have gone
+	for line := range strings.Lines(string(status)) {
+		if name, mask, _ := strings.Cut(line, ":"); name == "SigCgt" || name == "SigIgn" || name == "SigBlk" {
+			if bits, _ := strconv.ParseUint(strings.TrimSpace(mask), 16, 64); bits&(1<<(signal-1)) != 0 {
+				return nil
+			}
+		}
+	}
+	entries, _ := os.ReadDir(dir + "/fd")
+	for _, entry := range entries {
+		// The link's own mode says how the file was opened.
+		if info, err := entry.Info(); err == nil && info.Mode()&0o200 != 0 {
+			file, _ := os.Readlink(dir + "/fd/" + entry.Name())
+			files = append(files, file)
+		}
+	}
+	return files
+}
+
+// Allocate makes a file that takes up so many bytes.
+func Allocate(path string, size int64) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = unix.Fallocate(int(file.Fd()), 0, 0, size); errors.Is(err, unix.EOPNOTSUPP) {
+		_, err = io.CopyN(file, rand.Reader, size) // zeros might be compressed away
+	}
+	return errors.Join(err, file.Close())
 }

@@ -2,9 +2,12 @@
 package process
 
 import (
+	"cmp"
 	"slices"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Process is one entry of the process table.
@@ -14,6 +17,8 @@ type Process struct {
 	Start uint64
 	// Memory is its resident size, where the system tells it cheaply.
 	Memory int64
+	// CPU is what it and the children that it has reaped have used, where the system tells it cheaply.
+	CPU time.Duration
 	// A stopped process waits for SIGCONT. A dying one was killed, and runs no more of its own code.
 	Stopped, Dying bool
 }
@@ -59,6 +64,10 @@ func (p Process) RunsAs(uid uint32) bool {
 // Ending is the ending of some processes: SIGTERM for each as it is found, and SIGKILL after a grace period.
 type Ending struct {
 	KillAt time.Time
+	// With, if set, takes the place of SIGTERM, and goes only to those that are found first. What they start is their own.
+	With syscall.Signal
+	// Killed is set once any had to be.
+	Killed bool
 	asked  map[int]bool
 }
 
@@ -73,16 +82,52 @@ const unkillable = 30 * time.Second
 
 // Signal does what is due to the processes that remain. Call it until none do, or it returns false.
 func (e *Ending) Signal(remaining []Process) (hopeful bool) {
-	late := time.Since(e.KillAt)
+	late, asking := time.Since(e.KillAt), e.With == 0 || len(e.asked) == 0
 	for _, p := range remaining {
 		// An error means that it has gone, or cannot be ended. The next look shows which.
 		if late >= 0 {
-			_ = syscall.Kill(p.PID, syscall.SIGKILL)
-		} else if !e.asked[p.PID] {
+			_, e.Killed = syscall.Kill(p.PID, syscall.SIGKILL), true
+		} else if asking && !e.asked[p.PID] {
 			e.asked[p.PID] = true
-			_ = syscall.Kill(p.PID, syscall.SIGTERM)
+			_ = syscall.Kill(p.PID, cmp.Or(e.With, syscall.SIGTERM))
 			_ = syscall.Kill(p.PID, syscall.SIGCONT) // a stopped process would never see the SIGTERM
 		}
 	}
 	return late < unkillable
+}
+
+// Freeze stops the processes that find returns, and any that they start meanwhile. It returns those that were running.
+func Freeze(find func() []Process) (stopped []Process) {
+	// One that waits for a disk or a child's exec stops when that is over, which is not waited for.
+	for range 50 {
+		running := slices.DeleteFunc(find(), func(p Process) bool { return p.Stopped })
+		for _, p := range running {
+			if _ = syscall.Kill(p.PID, syscall.SIGSTOP); !slices.ContainsFunc(stopped, p.Is) {
+				stopped = append(stopped, p)
+			}
+		}
+		if len(running) == 0 {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return stopped
+}
+
+// Thaw undoes Freeze.
+func Thaw(stopped []Process) {
+	for _, p := range stopped {
+		if now, ok := Find(p.PID); ok && now.Is(p) {
+			_ = syscall.Kill(p.PID, syscall.SIGCONT) // it may have been killed
+		}
+	}
+}
+
+// Disk returns the bytes that users may still write on the disk of a folder, and its size.
+func Disk(dir string) (free, total int64) {
+	var stat unix.Statfs_t
+	if unix.Statfs(dir, &stat) != nil {
+		return 0, 0
+	}
+	return int64(stat.Bavail * uint64(stat.Bsize)), int64(stat.Blocks * uint64(stat.Bsize))
 }

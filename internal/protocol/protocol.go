@@ -24,6 +24,13 @@ const (
 	FilesVariable = "SKEP_FILES"
 )
 
+// CheckpointVariable names a task's folder for checkpoints, and ProgressVariable the file for its progress. A call's are
+// the folder within that, and the file beside that with a dot, that have its id.
+const (
+	CheckpointVariable = "SKEP_CHECKPOINT_DIR"
+	ProgressVariable   = "SKEP_PROGRESS"
+)
+
 // The words.
 const (
 	Call   = "call"

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -11,14 +12,23 @@ import (
 
 // attempt is the execution of one task.
 type attempt struct {
-	runner *runner
-	share  *share
-	task   *api.Slice
+	saver
+	share *share
 	// announced is whether the server is told that it has started.
 	announced bool
 	// cause, once set, is the outcome that it gets whatever its process then does.
 	cause api.Outcome
 	why   string
+
+	collection collection
+	collected  int64
+	// unsaved is why something could not be sent. fruitless is set if its last periodic checkpoint changed nothing.
+	unsaved   error
+	fruitless bool
+}
+
+func (r *runner) newAttempt(s *share, task *api.Slice) *attempt {
+	return &attempt{saver: saver{runner: r, shareID: s.id(), task: task}, share: s}
 }
 
 // interrupt has an attempt ended, if there is one. The first cause stands.
@@ -35,8 +45,8 @@ func (a *attempt) event(event *api.Event) *api.Event {
 }
 
 // run returns when the last of the task's processes is gone. values begins with its listed values.
-func (a *attempt) run(number int32, values []string) *api.Attempt {
-	s := a.share
+func (a *attempt) run(b *batch, values []string) *api.Attempt {
+	s, number := a.share, b.GetAttempt()
 	if s.spec.GetHold() {
 		return a.hold()
 	}
@@ -51,8 +61,17 @@ func (a *attempt) run(number int32, values []string) *api.Attempt {
 	if err == nil && program == "" {
 		program, err = s.find(arguments[0], a.runner.node)
 	}
+	defer s.clearTask()
+	if problem := b.GetError(); problem != "" {
+		err = errors.New(problem)
+	} else if err == nil && b.GetProvided() {
+		err = s.unpack(a.task, nil)
+	}
 	if err != nil {
 		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+	}
+	if a.collection = newCollection(s.dir, s.command.Globs(item)); s.private {
+		defer a.collection.tidy(s.dir)
 	}
 	return a.execute(launch{program: program, arguments: arguments, environment: slices.Concat(s.environment, variables, []string{
 		"SKEP_TASK=" + strconv.FormatInt(item.Index, 10),
@@ -78,14 +97,15 @@ func (a *attempt) hold() *api.Attempt {
 }
 
 func failToStart(outcome api.Outcome, err error) *api.Attempt {
-	message := err.Error() // it may quote an item
-	return &api.Attempt{Outcome: outcome, ExitCode: ExitCode(err), Error: message[:min(len(message), api.MaxError)], StartedAt: time.Now().UnixNano()}
+	return &api.Attempt{Outcome: outcome, ExitCode: ExitCode(err), Error: clip(err.Error()), StartedAt: time.Now().UnixNano()}
 }
+
+// clip bounds a message, which may quote an item.
+func clip(message string) string { return message[:min(len(message), api.MaxError)] }
 
 // execute starts a process and supervises it to its end.
 func (a *attempt) execute(l launch) *api.Attempt {
-	c := &child{family: family{runner: a.runner, exit: -1}, attempt: a}
-	defer c.close()
+	c := &child{attempt: a, setup: l.setup}
 	for i, stream := range api.Streams {
 		output := &capture{stream: stream, limit: a.share.spec.GetMaxOutput(), onlyEnd: l.setup, send: c.send}
 		if err := output.open(); err != nil {
@@ -94,8 +114,20 @@ func (a *attempt) execute(l launch) *api.Attempt {
 		defer output.close()
 		c.outputs[i] = output
 	}
-	if err := c.start(a.share, l, c.outputs[0].pipe[1], c.outputs[1].pipe[1]); err != nil {
-		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+	var used api.Attempt
+	for again := true; again; {
+		c.family, c.asking, c.told, c.gone = family{runner: a.runner, exit: -1}, nil, false, false
+		c.result.CpuTimeNs, c.result.PeakMemory = used.CpuTimeNs, used.PeakMemory
+		if a.share.spec.GetCheckpointEveryNs() > 0 {
+			c.checkpointWas = list(a.share.checkpointDir(), ".").settle()
+		}
+		if err := c.start(a.share, l, c.outputs[0].pipe[1], c.outputs[1].pipe[1]); err != nil {
+			return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+		}
+		c.began = cmp.Or(c.began, c.startedAt)
+		c.supervise()
+		c.close()
+		again, used.CpuTimeNs, used.PeakMemory = !l.setup && c.keep(), c.result.CpuTimeNs, c.result.PeakMemory
 	}
-	return c.supervise()
+	return c.conclude()
 }

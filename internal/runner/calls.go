@@ -2,7 +2,7 @@ package runner
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 	"syscall"
@@ -36,6 +36,8 @@ type call struct {
 	// startedAt is when the worker was first free to start it.
 	startedAt           time.Time
 	announced, unwanted bool
+	// saving is nil unless its job checkpoints.
+	saving *saving
 }
 
 func (c *call) slice() *api.Slice { return &api.Slice{Batch: c.batch, First: c.position, Count: 1} }
@@ -55,7 +57,11 @@ type gathered struct {
 
 // act does what is due.
 func (w *worker) act(agenda *agenda) {
-	r := w.runner
+	r, thawed := w.runner, w.thawed
+	frozen := w.freezeIf(w.share.holding.GetFrozen() && w.dismissedAt.IsZero(), agenda.now)
+	for i := 0; w.thawed != thawed && i < len(w.running()); i++ {
+		w.sent[i].startedAt = w.sent[i].startedAt.Add(w.thawed - thawed)
+	}
 	if w.slots == 0 || !w.dismissedAt.IsZero() || !w.exitedAt.IsZero() {
 		w.returnQueue()
 	} else {
@@ -79,7 +85,14 @@ func (w *worker) act(agenda *agenda) {
 			w.announce(c)
 			announced = true
 		}
-		if limit > 0 && agenda.due(c.startedAt.Add(limit)) && agenda.due(w.unheardAt.Add(limit)) {
+		if c.announced && i == 0 {
+			r.watchProgress(w.share, c.progressFile(), agenda)
+		}
+		if every := time.Duration(w.share.spec.GetCheckpointEveryNs()); every > 0 && agenda.due(cmp.Or(c.saving.lookedAt, c.startedAt).Add(every)) {
+			w.saveCall(c)
+			agenda.due(c.saving.lookedAt.Add(every))
+		}
+		if limit > 0 && !frozen && agenda.due(c.startedAt.Add(limit)) && agenda.due(w.unheardAt.Add(limit)) {
 			w.blame(c.id, api.Outcome_OUTCOME_TIMED_OUT, pastLimit(limit))
 		}
 		if c.unwanted && agenda.due(c.startedAt.Add(abortAfter)) {
@@ -106,8 +119,8 @@ func (w *worker) feed(now time.Time) {
 	for w.queued() && len(w.sent) < room && len(w.unwritten) < maxUnwritten && !r.full() {
 		b, position, values := r.pop()
 		c := call{id: w.lastID + 1, batch: b.GetTasks().GetBatch(), position: position, lastOfBatch: b.GetTasks().GetCount() == 0}
-		if problem := b.GetError(); problem != "" {
-			result := failToStart(api.Outcome_OUTCOME_NOT_STARTED, errors.New(problem))
+		if err := w.layCall(&c, b); err != nil {
+			result := failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 			r.emit(&api.Event{Share: w.share.id(), Tasks: c.slice(), Kind: &api.Event_Result{Result: result}})
 			r.publish()
 			continue
@@ -181,8 +194,12 @@ func (w *worker) answer(frame protocol.Frame, now time.Time) error {
 	case frame.Word == protocol.OK && len(frame.Body) <= maxGathered:
 		w.gather(&c, frame.Body, now)
 	default:
+		if frame.Word == protocol.Error {
+			w.saveCall(&c) // for a retry
+		}
 		w.report(&c, frame, now)
 	}
+	w.clearCall(&c)
 	return nil
 }
 

@@ -32,10 +32,19 @@ type child struct {
 	told bool
 	// gone is set once no process is left.
 	gone bool
+	// setup is set if they are the set-up line's.
+	setup bool
+	// began is when the first started, since a periodic checkpoint starts another. endedAt is when the last had gone.
+	began, endedAt time.Time
+	// warned is set once the task has had the signal for its time limit.
+	warned bool
+	// asking is set once it has been asked for a checkpoint. checkpointWas is what it had started from.
+	asking        *asking
+	checkpointWas listing
 }
 
 // supervise returns when no process is left.
-func (c *child) supervise() *api.Attempt {
+func (c *child) supervise() {
 	a := c.attempt
 	for now := c.startedAt; ; c.runner.heed() {
 		agenda := c.agenda(now)
@@ -52,14 +61,27 @@ func (c *child) supervise() *api.Attempt {
 	for reads := 0; reads < maxPipeBytes/len(c.runner.buffer)*2 && c.poll(0); {
 		reads++
 	}
-	result := &c.result
-	result.StartedAt, result.RunTimeNs = c.startedAt.UnixNano(), int64(time.Since(c.startedAt))
+	c.endedAt = time.Now()
+}
+
+// conclude returns the attempt's result.
+func (c *child) conclude() *api.Attempt {
+	a, result := c.attempt, &c.result
+	result.StartedAt, result.RunTimeNs, result.Collected = c.began.UnixNano(), int64(c.endedAt.Sub(c.began)-c.frozenFor(c.endedAt)), a.collected
+	if !a.savedAt.IsZero() {
+		result.SavedNs = min(int64(a.savedAt.Sub(c.began)), result.GetRunTimeNs())
+	}
+	if a.unsaved != nil {
+		result.Unsaved = clip(a.unsaved.Error())
+	}
 	result.Stdout, result.Stderr = c.outputs[0].finish(), c.outputs[1].finish()
 	switch interrupted := a.cause != api.Outcome_OUTCOME_UNSPECIFIED && result.Outcome != api.Outcome_OUTCOME_EXITED; {
 	case c.outOfMemory() && (!interrupted || a.cause == api.Outcome_OUTCOME_OUT_OF_MEMORY):
 		c.blameMemory(result, a.share)
 	case interrupted:
 		result.Outcome, result.Error = a.cause, a.why
+	case a.unsaved != nil && result.GetExitCode() == 0:
+		result.Outcome, result.ExitCode, result.Error = api.Outcome_OUTCOME_RAISED, 1, result.GetUnsaved() // its results are not all here
 	default:
 		result.Outcome = api.Outcome_OUTCOME_EXITED
 	}
@@ -69,7 +91,7 @@ func (c *child) supervise() *api.Attempt {
 // settled holds back the result of a process that someone else ended with SIGTERM. When a machine shuts
 // down, the runner's own SIGTERM follows in a moment, and then the task was lost and has not failed.
 func (c *child) settled(now time.Time) bool {
-	return c.result.Signal != int32(syscall.SIGTERM) || c.attempt.cause != api.Outcome_OUTCOME_UNSPECIFIED || now.Sub(c.exitedAt) >= linger
+	return c.result.Signal != int32(syscall.SIGTERM) || c.asking != nil || c.attempt.cause != api.Outcome_OUTCOME_UNSPECIFIED || now.Sub(c.exitedAt) >= linger
 }
 
 // act does what is due.
@@ -88,8 +110,21 @@ func (c *child) act(agenda *agenda) {
 	if c.told && c.outOfMemory() {
 		c.attempt.interrupt(api.Outcome_OUTCOME_OUT_OF_MEMORY, "")
 	}
-	if limit := c.attempt.share.timeLimit(); c.exitedAt.IsZero() && limit > 0 && agenda.due(c.startedAt.Add(limit)) {
-		c.attempt.interrupt(api.Outcome_OUTCOME_TIMED_OUT, pastLimit(limit))
+	s := c.attempt.share
+	if limit := s.timeLimit(); !c.freezeIf(s.holding.GetFrozen(), agenda.now) && c.exitedAt.IsZero() && limit > 0 {
+		due := c.began.Add(limit + c.frozenFor(agenda.now))
+		if signal := s.spec.GetWarnSignal(); signal != "" && !c.warned && !c.setup && c.ending == nil && agenda.due(due.Add(-time.Duration(s.spec.GetWarnNs()))) {
+			_, c.warned = syscall.Kill(c.pid, spec.Signal(signal)), true // it has not been reaped, so this is its own id
+		}
+		if agenda.due(due) {
+			c.attempt.interrupt(api.Outcome_OUTCOME_TIMED_OUT, pastLimit(limit))
+		}
+	}
+	if c.told {
+		r.watchProgress(s, progressPart, agenda)
+	}
+	if s.spec.GetCheckpoint() && !c.setup {
+		c.tendCheckpoint(agenda)
 	}
 }
 
@@ -112,7 +147,7 @@ func (c *child) announce() {
 	c.told, c.attempt.announced = true, true
 	p, _ := process.Find(c.pid)
 	c.result.PeakMemory = max(c.result.PeakMemory, p.Memory)
-	started := &api.Started{Pid: int32(c.pid), Clock: c.startedAt.UnixNano(), Memory: p.Memory}
+	started := &api.Started{Pid: int32(c.pid), Clock: c.began.UnixNano(), Memory: p.Memory}
 	c.runner.emit(c.attempt.event(&api.Event{Kind: &api.Event_Started{Started: started}}))
 }
 

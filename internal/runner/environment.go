@@ -31,10 +31,13 @@ func environmentOf(open *api.Open, node, dir string) []string {
 	if open.GetShipped() != "" {
 		own = append(own, spec.ShippedVariable+"="+open.GetShipped())
 	}
+	if job := open.GetSpec(); job.GetStep() != "" {
+		own = append(own, "SKEP_STEP="+job.GetStep(), "SKEP_ROUND="+strconv.FormatInt(max(job.GetRound(), 1), 10))
+	}
 	if open.GetSpec().GetWorker() {
 		own = append(own, protocol.Variable+"=1", protocol.FilesVariable+"="+open.GetFiles())
 	}
-	return slices.Concat(spec.ThreadVariables(open.GetSpec().GetNeeds().GetMilliCpus()), base, folders, given.GetSet(), open.GetVariables(), own, grantsOf(open))
+	return slices.Concat(spec.ThreadVariables(open.GetSpec().GetNeeds().GetMilliCpus()), base, folders, given.GetSet(), open.GetVariables(), own, deskVariables(open), grantsOf(open))
 }
 
 // grantsOf lists the variables that say what a share was granted.

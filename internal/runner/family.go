@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -25,6 +26,11 @@ type family struct {
 	signalled           bool
 	// lookAt is when the process table is next searched for what is left to end.
 	lookAt time.Time
+
+	// stopped are those that were frozen, at frozenAt unless they have been thawed since. thawed is the time of earlier spells.
+	stopped  []process.Process
+	frozenAt time.Time
+	thawed   time.Duration
 
 	// starved is set once it has run out of memory. overrun is what the watchdog found it using, if it did.
 	starved bool
@@ -175,7 +181,7 @@ func (f *family) exited(status syscall.WaitStatus, now time.Time) {
 
 // signal carries the ending on, and says whether it may yet succeed.
 func (f *family) signal(now time.Time) bool {
-	r, self := f.runner, os.Getpid()
+	r := f.runner
 	if last := r.orphanedAt.Add(r.patience); !r.orphanedAt.IsZero() && last.Before(f.ending.KillAt) {
 		f.ending.KillAt = last
 	}
@@ -185,9 +191,32 @@ func (f *family) signal(now time.Time) bool {
 		return true
 	}
 	f.signalled, f.lookAt = true, now.Add(50*time.Millisecond)
-	remaining := process.Scan().Families(func(p process.Process) bool { return p.PID != self && (p.Parent == self || p.Session == self) })
+	remaining := f.members()
 	if f.result.Outcome == api.Outcome_OUTCOME_EXITED {
 		f.result.LeftBehind = max(f.result.LeftBehind, int32(len(remaining)))
 	}
 	return f.ending.Signal(remaining)
+}
+
+func (f *family) members() []process.Process {
+	self := os.Getpid()
+	return process.Scan().Families(func(p process.Process) bool { return p.PID != self && (p.Parent == self || p.Session == self) })
+}
+
+// freezeIf stops the processes or lets them go on, and says whether they are frozen. Those that must end never are.
+func (f *family) freezeIf(wanted bool, now time.Time) bool {
+	wanted = wanted && f.ending == nil
+	switch frozen := !f.frozenAt.IsZero(); {
+	case wanted && !frozen:
+		f.stopped, f.frozenAt = process.Freeze(f.members), now
+	case frozen && !wanted:
+		process.Thaw(f.stopped)
+		f.stopped, f.frozenAt, f.thawed = nil, time.Time{}, f.frozenFor(now)
+	}
+	return wanted
+}
+
+// frozenFor is the time that counts towards no limit.
+func (f *family) frozenFor(now time.Time) time.Duration {
+	return f.thawed + now.Sub(cmp.Or(f.frozenAt, now))
 }

@@ -64,6 +64,10 @@ type runner struct {
 	cgroup     *cgroup.Handle
 	expendable *expendable
 
+	// deskUsed is set if more than progress may be on the desk. progressAt is when that was last read.
+	deskUsed   bool
+	progressAt time.Time
+
 	nothing int // /dev/null
 	buffer  []byte
 }
@@ -192,16 +196,21 @@ func (r *runner) obey(instruction *api.Instruction) {
 		case *api.Order_Batch:
 			r.share.holding.LastBatch = kind.Batch.GetTasks().GetBatch()
 			r.queue = append(r.queue, &batch{Batch: kind.Batch, share: r.share, receivedAt: time.Now()})
-			if r.leaving {
+			if r.leaving || r.share.holding.GetFrozen() {
 				r.returnQueue()
 			}
 		case *api.Order_Abort:
-			r.abort(kind.Abort)
+			r.abort(kind.Abort, order.GetDiscard())
+		case *api.Order_Freeze:
+			if r.share.holding.Frozen = kind.Freeze; kind.Freeze {
+				r.returnQueue()
+			}
 		case *api.Order_TimeLimitNs:
 			r.share.holding.TimeLimitNs = kind.TimeLimitNs
 		case *api.Order_Release:
 			// Anything still here belongs to a hand-out that the server has given up.
 			r.returnQueue()
+			r.discard()
 			r.current.interrupt(api.Outcome_OUTCOME_STOPPED, "")
 			r.worker.dismiss(api.Outcome_OUTCOME_STOPPED, "")
 			r.share = nil
@@ -209,16 +218,30 @@ func (r *runner) obey(instruction *api.Instruction) {
 			if grace := order.GetGraceNs(); grace > 0 && r.share != nil {
 				r.share.spec.GraceNs = min(r.share.spec.GetGraceNs(), grace)
 			}
+			if order.GetDiscard() {
+				r.discard()
+			}
 			r.leave(api.Outcome_OUTCOME_STOPPED, "")
 		}
 	}
 }
 
-func (r *runner) abort(tasks *api.Slice) {
+// discard has nothing saved of what is running.
+func (r *runner) discard() {
+	if r.current != nil {
+		r.current.discarded = true
+	}
+	for i := 0; r.worker != nil && i < len(r.worker.sent); i++ {
+		r.worker.sent[i].discard()
+	}
+}
+
+func (r *runner) abort(tasks *api.Slice, discard bool) {
 	if running := r.current; running != nil && tasks.Contains(running.task.GetBatch(), running.task.GetFirst()) {
+		running.discarded = running.discarded || discard
 		running.interrupt(api.Outcome_OUTCOME_STOPPED, "")
 	}
-	r.worker.abort(tasks)
+	r.worker.abort(tasks, discard)
 	// Returning the innocent too is simpler than cutting batches, and costs them nothing.
 	if slices.ContainsFunc(r.queue, func(b *batch) bool { return b.GetTasks().GetBatch() == tasks.GetBatch() }) {
 		r.returnQueue()
@@ -262,9 +285,9 @@ func (r *runner) pop() (b *batch, position int64, values []string) {
 func (r *runner) runNext() {
 	b, position, values := r.pop()
 	tasks := b.GetTasks()
-	a := &attempt{runner: r, share: b.share, task: &api.Slice{Batch: tasks.GetBatch(), First: position, Count: 1}}
+	a := r.newAttempt(b.share, &api.Slice{Batch: tasks.GetBatch(), First: position, Count: 1})
 	r.current = a
-	result := a.run(b.GetAttempt(), values)
+	result := a.run(b, values)
 	r.current = nil
 	r.emit(a.event(&api.Event{Kind: &api.Event_Result{Result: result}}))
 

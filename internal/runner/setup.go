@@ -47,6 +47,12 @@ func (a *attempt) prepare() *api.Attempt {
 	if err := s.checkDir(node); err != nil {
 		return failToStart(api.Outcome_OUTCOME_UNFIT, err)
 	}
+	if !s.laid {
+		if err := a.runner.layDesk(s); err != nil {
+			return failToStart(api.Outcome_OUTCOME_UNFIT, err)
+		}
+		s.laid = true
+	}
 	if s.spec.GetSetup() != "" && !s.setUp {
 		if failed := a.setUp(); failed != nil {
 			return failed
@@ -93,6 +99,7 @@ func (a *attempt) setUp() *api.Attempt {
 		return failToStart(api.Outcome_OUTCOME_SETUP_FAILED, cmp.Or(err, errors.New("the --setup line must not exit or exec")))
 	}
 	s.setEnvironment(strings.Split(string(variables), "\x00"))
-	s.dir = cmp.Or(s.getenv("PWD"), s.dir)
+	dir := cmp.Or(s.getenv("PWD"), s.dir)
+	s.dir, s.private = dir, s.private && strings.HasPrefix(dir+"/", s.dir+"/")
 	return nil
 }

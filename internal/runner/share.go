@@ -34,6 +34,11 @@ type share struct {
 	program string
 	// shipped is the folder of its shipped files.
 	shipped string
+	// private is set if tasks work in a folder of the share's own.
+	private bool
+	desk    string
+	// laid is set once the desk is.
+	laid bool
 
 	// failures counts the workers in a row that did not initialise, and restartAt is when the next may start.
 	failures  int
@@ -66,6 +71,7 @@ func openShare(id int64, open *api.Open, node string, unfit error) *share {
 	if s.shipped != "" && (!job.GetPreferCwd() || open.GetConfinement().GetScratch() != "" || s.checkDir(node) != nil) {
 		s.dir = s.shipped
 	}
+	s.desk, s.private = open.GetConfinement().GetDesk(), s.dir == s.shipped || s.dir == open.GetConfinement().GetScratch()
 	if given != nil && given.Umask != nil {
 		s.umask = int(given.GetUmask())
 	}

@@ -54,7 +54,7 @@ func (r *runner) serve(s *share) {
 	r.returnQueue()
 	r.emit(&api.Event{Share: s.id(), Kind: &api.Event_Started{Started: &api.Started{}}})
 	r.publish()
-	r.current = &attempt{runner: r, share: s}
+	r.current = r.newAttempt(s, nil)
 	failure := w.launch(r.current)
 	interrupted := r.current.cause != api.Outcome_OUTCOME_UNSPECIFIED
 	r.current = nil
@@ -149,6 +149,10 @@ func (w *worker) supervise(began time.Time) {
 		}
 		w.act(agenda)
 		dismissed := !w.dismissedAt.IsZero() && (len(w.sent) > 0 || w.slots == 0 || agenda.due(w.dismissedAt.Add(farewell)))
+		if dismissed && w.ending == nil && len(w.sent) > 0 && w.share.spec.GetCheckpoint() {
+			w.ending, w.lookAt = process.NewEnding(time.Duration(w.share.spec.GetGraceNs())), now
+			w.ending.With = spec.Signal(w.share.spec.GetCheckpointSignal())
+		}
 		if !w.endIf(dismissed, w.share.spec.GetGraceNs(), agenda) {
 			break
 		}
@@ -300,25 +304,34 @@ func (w *worker) running() []call { return w.sent[:min(len(w.sent), w.slots)] }
 
 func (w *worker) settleCall(c *call, started bool, running int, end *api.Attempt) {
 	event := &api.Event{Share: w.share.id(), Tasks: c.slice(), Kind: &api.Event_Returned{Returned: true}}
+	defer w.clearCall(c)
+	if end.SavedNs = 0; started {
+		w.saveCall(c)
+	}
 	switch crashed := unbidden(end); {
 	case c.id == w.culprit || started && w.culprit == 0 && (!crashed || running == 1):
 		startedAt := cmp.Or(c.startedAt, time.Now())
 		end.StartedAt, end.RunTimeNs = startedAt.UnixNano(), int64(time.Since(startedAt))
+		if c.saving != nil && !c.saving.writtenAt.IsZero() {
+			end.SavedNs = max(int64(c.saving.writtenAt.Sub(startedAt)), 0)
+		}
 		event.Kind = &api.Event_Result{Result: end}
-	case started && (crashed || w.share.spec.GetNoRerun()):
+	case started && (crashed || w.share.spec.GetNoRerun() || c.saving != nil): // an attempt that has saved is used up
 		event.Kind = &api.Event_Suspect{Suspect: true}
 	}
 	w.runner.emit(event)
 }
 
 // abort marks calls that are no longer wanted.
-func (w *worker) abort(tasks *api.Slice) {
+func (w *worker) abort(tasks *api.Slice, discard bool) {
 	if w == nil {
 		return
 	}
 	for i := range w.sent {
 		if c := &w.sent[i]; tasks.Contains(c.batch, c.position) {
-			c.unwanted = true
+			if c.unwanted = true; discard {
+				c.discard()
+			}
 		}
 	}
 	if slices.ContainsFunc(w.sent[len(w.running()):], func(c call) bool { return c.unwanted }) {

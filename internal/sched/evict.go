@@ -128,7 +128,7 @@ func (v *View) gang(job *Job) (shares []*Share) {
 
 // cheapest returns the best clearance for a job's next share, or nil. placed are the members of its gang so far.
 func (e *evictor) cheapest(job *Job, placed []*Share, patient bool) (best *clearance) {
-	if !e.anyAbove(job) {
+	if !e.anyAbove(job) || job.members() > e.Credits {
 		return nil
 	}
 	nodes := e.nodes.list

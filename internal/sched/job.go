@@ -28,7 +28,7 @@ type Job struct {
 	shares, promised int64
 	// jumped counts those that it has for having been overdue.
 	jumped int64
-	// withheld is set if, when it was last tried, a budget was being kept for another.
+	// withheld is set if, when it was last tried, a budget was being kept for another, or credits were too few.
 	withheld bool
 	// turn is when it began to wait, or last gained or gave up a share. nextTurn takes its place when the job is
 	// next queued. owed is set while the turn survives a time without wants.

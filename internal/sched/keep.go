@@ -58,7 +58,7 @@ func (v *View) Keeps(share *Share, turnOver bool) bool {
 // Usable says whether a share's node is in a state to start anything in it.
 func (v *View) Usable(share *Share) bool {
 	n := share.Node
-	return n.Up && !n.ShortOfMemory && !n.intruded(&share.Slice) && share.Job.Shape.RefuseEver(n) == Accepted
+	return n.Up && !n.ShortOfMemory && !n.intruded(&share.Slice) && share.Job.Shape.RefuseEver(n) == Accepted && !share.Job.Shape.crosses(n)
 }
 
 // second returns the job behind the head, or nil.

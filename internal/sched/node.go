@@ -29,6 +29,8 @@ type Offer struct {
 	Ports    []PortRange
 	// Roles has the CPUs that are set aside for each.
 	Roles map[string]int64
+	// Until is when its next downtime begins, or 0.
+	Until int64
 }
 
 // GPU is one device.
@@ -59,6 +61,8 @@ type Node struct {
 	// HeardAt is when it last said what it holds. The owner sets that.
 	HeardAt int64
 
+	// now is the time of its view.
+	now *int64
 	// labelSet is the same for nodes with the same labels.
 	labelSet unique.Handle[string]
 	// empty is the room that it would have if it held nothing, and nothing else used it.

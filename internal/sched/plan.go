@@ -123,7 +123,7 @@ func (p *pass) start(job *Job) bool {
 		}
 		return false
 	}
-	if job.withheld = slices.ContainsFunc(p.short, func(rival *Job) bool { return p.awaitsBudget(job, rival) }); job.withheld {
+	if job.withheld = int64(len(p.grants))+job.members() > p.Credits || slices.ContainsFunc(p.short, func(rival *Job) bool { return p.awaitsBudget(job, rival) }); job.withheld {
 		return false
 	}
 	s := job.Shape

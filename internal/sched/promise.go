@@ -52,7 +52,7 @@ func (p *pass) keepPromise(job *Job, shares []*Share) {
 	}
 	first := len(p.grants)
 	for _, share := range shares {
-		if !job.Shape.fits(share.Node) || shortOf(job.Budgets, &share.Needs) != nil || int64(len(shares)) != job.members() {
+		if !job.Shape.fits(share.Node) || shortOf(job.Budgets, &share.Needs) != nil || int64(len(shares)) != job.members() || int64(len(p.grants)) >= p.Credits {
 			p.takeBack(first)
 			return
 		}

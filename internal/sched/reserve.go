@@ -60,10 +60,10 @@ func (v *View) yields(j, claimant *Job, investment int64) bool {
 // without one, as long again as it has had.
 func (v *View) taskEnd(share *Share) (at int64, known bool) {
 	job := share.Job
-	if at := share.Since + job.Predict(); at > v.now {
+	if at := share.Since + job.Predict(); at > v.now && share.FrozenAt == 0 {
 		return at, true
 	}
-	if limit := job.Shape.TimeLimit; limit != 0 {
+	if limit := job.Shape.TimeLimit; limit != 0 && share.FrozenAt == 0 {
 		return max(share.Since+limit, v.now), true
 	}
 	return v.now + max(v.now-share.Since, Turn), false

@@ -22,6 +22,8 @@ type Shape struct {
 	// Whole shares take a node to themselves.
 	Whole     bool
 	TimeLimit int64
+	// Resumable tasks lose nothing at a downtime.
+	Resumable bool
 
 	// Pools, in order, are those that it may use. Home are those of them that it does not only borrow.
 	Pools, Home []string
@@ -65,9 +67,9 @@ func (s *Shape) makeKey() string {
 		}
 		key = append(key, ' ')
 	}
-	if s.Whole || s.Gang || len(s.Needs.Named)+len(s.Ports)+len(s.Nodes)+len(s.Unfit)+len(s.Require)+len(s.Allow) > 0 || s.GPUModel+s.Platform+s.Role+s.Spread != "" {
+	if s.Whole || s.Gang || s.Resumable || len(s.Needs.Named)+len(s.Ports)+len(s.Nodes)+len(s.Unfit)+len(s.Require)+len(s.Allow) > 0 || s.GPUModel+s.Platform+s.Role+s.Spread != "" {
 		// fmt sorts a map's keys.
-		key = fmt.Appendf(key, "%v %q", []any{s.Whole, s.Gang, s.Needs.Named, s.Ports},
+		key = fmt.Appendf(key, "%v %q", []any{s.Whole, s.Gang, s.Resumable, s.Needs.Named, s.Ports},
 			[]any{s.Shared, s.Nodes, s.Unfit, s.Require, s.Allow, s.GPUModel, s.Platform, s.Role, s.Spread})
 	}
 	return string(key)
@@ -102,6 +104,7 @@ const (
 	NotEmpty
 	AtMaxPerNode
 	ShortOfMemory
+	NearDowntime
 	Refusals // how many there are
 )
 
@@ -138,6 +141,7 @@ func (r Refusal) String() string {
 		NotEmpty:         "not empty",
 		AtMaxPerNode:     "at its --max-per-node",
 		ShortOfMemory:    "running short of memory",
+		NearDowntime:     "with a downtime before its --time would be up",
 	}[r]
 }
 
@@ -246,6 +250,8 @@ func (s *Shape) Charge(n *Node) Resources {
 // beyond those that the node has.
 func (s *Shape) lack(n *Node, r *room, more int64) Refusal {
 	switch charge := s.Charge(n); {
+	case !r.ideal && s.crosses(n):
+		return NearDowntime
 	case r.cpusFor(s.Role) < charge.MilliCPUs || r.wholes > 0:
 		return CPUsBusy
 	case r.free.Memory < charge.Memory:
@@ -264,6 +270,11 @@ func (s *Shape) lack(n *Node, r *room, more int64) Refusal {
 		return AtMaxPerNode
 	}
 	return Accepted
+}
+
+// crosses says whether a task that started now could still be running at a node's downtime, and be lost for that.
+func (s *Shape) crosses(n *Node) bool {
+	return n.Until != 0 && !s.Resumable && *n.now+s.TimeLimit > n.Until
 }
 
 func (s *Shape) lacksNamed(n *Node, r *room) bool {

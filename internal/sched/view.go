@@ -7,6 +7,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -25,7 +26,9 @@ type Settings struct {
 // View is all that the policy sees.
 type View struct {
 	Settings Settings
-	now      int64
+	// Credits is how many shares the next plan may grant.
+	Credits int64
+	now     int64
 
 	nodes nodeIndex
 	// total is the capacity of the nodes that are up.
@@ -56,7 +59,7 @@ type View struct {
 
 // NewView returns an empty view.
 func NewView(now int64) *View {
-	return &View{now: now, shapes: map[string]*Shape{}, meters: map[MeterKey]*Meter{}}
+	return &View{now: now, Credits: Unlimited, shapes: map[string]*Shape{}, meters: map[MeterKey]*Meter{}}
 }
 
 // Advance tells the view the time.
@@ -75,7 +78,7 @@ func (v *View) SetNode(n *Node, offer Offer, up bool) {
 		share.countShape(-1)
 	}
 	n.Offer, n.Up, n.labelSet = offer, up, unique.Make(fmt.Sprintf("%q %q", offer.Labels, offer.Reserved))
-	n.room, n.empty = n.emptyRoom(), n.emptyRoom()
+	n.room, n.empty, n.now = n.emptyRoom(), n.emptyRoom(), &v.now
 	n.empty.ideal = true
 	for _, share := range n.shares {
 		n.room.take(n, &share.Slice, 1)
@@ -164,10 +167,16 @@ type Work struct {
 	Begun bool
 	// Sunk is what its initialisation took, and Running how many things have been under way since Since.
 	Sunk, Running int64
+	// FrozenAt is since when it has done nothing, and will not until it is told, or 0.
+	FrozenAt int64
+	// SavedAt is up to when its work is in a checkpoint, or 0.
+	SavedAt int64
 }
 
 // Investment is the work that evicting the share would throw away.
-func (w *Work) Investment(now int64) int64 { return w.Sunk + w.Running*max(now-w.Since, 0) }
+func (w *Work) Investment(now int64) int64 {
+	return w.Sunk + w.Running*max(cmp.Or(w.FrozenAt, now)-max(w.Since, w.SavedAt), 0)
+}
 
 func (s *Share) countShape(sign int64) {
 	if s.Job != nil && s.Job.Shape != nil {

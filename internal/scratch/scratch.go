@@ -12,8 +12,6 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/skep/skep/internal/process"
 )
 
@@ -61,11 +59,8 @@ func mine(info fs.FileInfo) bool {
 
 // Free returns the bytes that users may still write.
 func (s *Space) Free() int64 {
-	var stat unix.Statfs_t
-	if unix.Statfs(s.Dir, &stat) != nil {
-		return 0
-	}
-	return int64(stat.Bavail * uint64(stat.Bsize))
+	free, _ := process.Disk(s.Dir)
+	return free
 }
 
 // Make makes a share's folder, under a name that nobody can have prepared.
@@ -126,15 +121,15 @@ func removePart(part string) error {
 		return err
 	}
 	if uid, gid := owner(info); mine(info) {
-		err = empty(part)
+		err = Empty(part)
 	} else {
-		err = process.WithFileRights(uid, gid, func() error { return empty(part) })
+		err = process.WithFileRights(uid, gid, func() error { return Empty(part) })
 	}
 	return errors.Join(err, os.Remove(part))
 }
 
-// empty also removes folders that a task has made read-only.
-func empty(dir string) error {
+// Empty removes what is in a folder, even folders that a task has made read-only.
+func Empty(dir string) error {
 	_ = os.Chmod(dir, 0o700) //nolint:gosec // a folder; the removal says if this failed
 	root, err := os.OpenRoot(dir)
 	if err != nil {

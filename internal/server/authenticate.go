@@ -81,7 +81,7 @@ func (c *call) permit(p *policy.Policy, right auth.Right, object any) error {
 }
 
 func objectOf(job *core.Job) auth.Job {
-	return auth.Job{ID: job.ID, JoinedAt: job.JoinedAt, User: job.User, Spec: job.Spec}
+	return auth.Job{ID: job.ID, JoinedAt: max(job.SubmittedAt, job.MovedAt), User: job.User, Spec: job.Spec}
 }
 
 // permitJob is the way by which every job reaches a handler. It takes what a lookup returned, and gives one answer for

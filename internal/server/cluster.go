@@ -3,13 +3,17 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
+	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/policy"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -49,7 +53,7 @@ func (s *Server) SetNode(ctx context.Context, request *api.SetNodeRequest) (*api
 		}
 		before := node.Settings
 		after := proto.CloneOf(cmp.Or(before, &api.NodeSettings{}))
-		if err := spec.CopyFields(after, request.GetSettings(), request.GetFields(), "labels", "pool", "owner", "reserved", "roles", "self_named"); err != nil {
+		if err := spec.CopyFields(after, request.GetSettings(), request.GetFields(), "labels", "pool", "owner", "reserved", "roles", "heartbeat_ns", "self_named"); err != nil {
 			return invalid(err)
 		}
 		if err := step.checkSettings(request.GetSettings()); err != nil {
@@ -67,7 +71,7 @@ func (s *step) checkSettings(settings *api.NodeSettings) error {
 	if pool := settings.GetPool(); pool != "" && current.Pool(pool) == nil {
 		return notFound("there is no pool %.100q; `skep get pool` shows them", pool)
 	}
-	err := spec.ValidateFields(settings.ProtoReflect())
+	err := cmp.Or(spec.ValidateFields(settings.ProtoReflect()), policy.ValidateHeartbeat(settings.GetHeartbeatNs()))
 	if settings.GetOwner() != "" {
 		err = cmp.Or(err, current.CheckUser(settings.GetOwner()))
 	}
@@ -80,19 +84,84 @@ func (s *step) checkSettings(settings *api.NodeSettings) error {
 	return nil
 }
 
-// RemoveNode forgets a node and revokes its identity, which ends its stream.
-func (s *Server) RemoveNode(ctx context.Context, request *api.RemoveNodeRequest) (*api.RemoveNodeResponse, error) {
-	return &api.RemoveNodeResponse{}, s.do(ctx, func(step *step, by *call) error {
-		node, err := step.core.Node(request.GetName())
+// CloseNodes keeps work off nodes, or lets it back.
+func (s *Server) CloseNodes(ctx context.Context, request *api.CloseNodesRequest) (*api.NodeNames, error) {
+	closure, action := request.GetClosure(), "node resume"
+	if closure != nil {
+		action = map[api.ClosureKind]string{api.ClosureKind_CLOSURE_KIND_CORDONED: "node cordon", api.ClosureKind_CLOSURE_KIND_DRAINING: "node drain"}[closure.GetKind()]
+	}
+	if action == "" || len(closure.GetReason()) > spec.MaxNameBytes {
+		return nil, invalid(errors.New("a node can be cordoned or drained, for a reason of up to 200 bytes"))
+	}
+	return s.actOnNodes(ctx, request.GetNodes(), action, func(step *step, nodes []*core.Node) error {
+		for _, node := range nodes {
+			step.core.Close(node, closure)
+		}
+		return nil
+	})
+}
+
+// RemoveNodes forgets nodes and revokes their identities, which ends their streams.
+func (s *Server) RemoveNodes(ctx context.Context, request *api.RemoveNodesRequest) (*api.NodeNames, error) {
+	return s.actOnNodes(ctx, request.GetNodes(), "node remove", func(step *step, nodes []*core.Node) error {
+		if err := step.core.RemoveNodes(nodes, request.GetForce()); err != nil {
+			return err
+		}
+		removed := map[string]bool{}
+		for _, node := range nodes {
+			removed[node.Name] = true
+			delete(step.links, node.Name)
+		}
+		step.revoke(func(c auth.Credential) bool { return c.Role == auth.Node && removed[c.Name] })
+		return nil
+	})
+}
+
+func (s *Server) actOnNodes(ctx context.Context, choice *api.NodeChoice, action string, act func(*step, []*core.Node) error) (*api.NodeNames, error) {
+	response := &api.NodeNames{}
+	return response, s.do(ctx, func(step *step, by *call) error {
+		nodes, err := step.core.ChooseNodes(choice)
 		if err == nil {
-			err = step.core.RemoveNode(node, request.GetForce())
+			err = act(step, nodes)
 		}
 		if err != nil {
 			return err
 		}
-		step.revoke(func(c auth.Credential) bool { return c.Role == auth.Node && c.Name == node.Name })
-		delete(step.links, node.Name)
-		step.audit(by, "node remove", "%s", node.Name)
+		for _, node := range nodes {
+			response.Names = append(response.Names, node.Name)
+		}
+		step.audit(by, action, "%s", strings.Join(response.GetNames(), " "))
 		return nil
 	})
+}
+
+// GetStatus sums up the cluster.
+func (s *Server) GetStatus(ctx context.Context, _ *api.GetClusterRequest) (status *api.ClusterStatus, err error) {
+	err = s.loop.do(ctx, func(step *step) error {
+		if status = step.core.Status(); s.space.short.Load() {
+			status.Notices = append(status.Notices, "The server's disk is full, so it takes no new work and no output; `skep rm` frees space.")
+		}
+		return nil
+	})
+	return status, err
+}
+
+// SetBrakes changes some of the brakes.
+func (s *Server) SetBrakes(ctx context.Context, request *api.SetBrakesRequest) (brakes *api.Brakes, err error) {
+	if given := request.GetBrakes(); given.GetCredits() < 0 || given.GetCredits() > spec.MaxCount || len(given.GetFreeze().GetReason()) > spec.MaxNameBytes {
+		return nil, invalid(errors.New("credits must be from 0 to 1,000,000,000, and a reason may take 200 bytes"))
+	}
+	err = s.do(ctx, func(step *step, by *call) error {
+		before := step.core.Brakes()
+		brakes = proto.CloneOf(before)
+		if err := spec.CopyFields(brakes, request.GetBrakes(), request.GetFields(), "freeze", "credits"); err != nil {
+			return invalid(err)
+		}
+		if step.core.SetBrakes(proto.CloneOf(brakes)); slices.Contains(request.GetFields(), "freeze") && brakes.GetFreeze() == nil {
+			step.core.EndGuard()
+		}
+		step.audit(by, "brakes", "%s", changed("cluster", before.ProtoReflect(), brakes.ProtoReflect()))
+		return nil
+	})
+	return brakes, err
 }

@@ -2,17 +2,15 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
-
-	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/spec"
-	"github.com/skep/skep/internal/store"
 )
 
 // look runs a question about a job in the loop.
@@ -27,54 +25,91 @@ func (s *Server) look(ctx context.Context, id int64, ask func(*core.Core, *core.
 }
 
 // act changes a job in the loop, with an edit if that is set. What is done to another user's job is audited.
-func (s *Server) act(ctx context.Context, id int64, action string, edit *api.Edit, act func(*core.Core, *core.Job) error) error {
-	var manifest string
+func (s *Server) act(ctx context.Context, id int64, action string, edit *api.Edit, act func(*step, *core.Job) error) error {
+	var manifests []string
 	if slices.Contains(edit.GetFields(), spec.ManifestField) {
-		manifest = edit.GetSpec().GetManifest()
+		manifests = []string{edit.GetSpec().GetManifest()}
 	}
-	return s.doWithFiles(ctx, manifest, nil, func(step *step, by *call) error {
+	return s.doWithFiles(ctx, manifests, nil, func(step *step, by *call) error {
 		job, err := step.job(by, max(by.right, auth.ToEdit(edit.GetFields())), id)
 		if err == nil {
-			err = act(step.core, job)
+			err = act(step, job)
 		}
 		if err != nil {
 			return err
 		}
-		if step.useManifest(job, manifest); job.User != by.Name {
+		if step.useManifest(job, strings.Join(manifests, "")); job.User != by.Name {
 			step.audit(by, action, "%s", strings.Join(append([]string{fmt.Sprintf("job %d of %s", id, job.User)}, edit.GetFields()...), "  "))
 		}
 		return nil
 	})
 }
 
-// ListShares describes what a job holds.
+// control is act for a job or, with an index, one task of it. It answers with the job.
+func (s *Server) control(ctx context.Context, id int64, index *int64, action string, act func(c *core.Core, job *core.Job, position int64) error) (*api.Job, error) {
+	var position int64
+	if index != nil {
+		chosen, err := s.choose(ctx, id, index)
+		if err != nil {
+			return nil, err
+		}
+		position = chosen.From
+	}
+	if err := s.act(ctx, id, action, nil, func(step *step, job *core.Job) error { return act(step.core, job, position) }); err != nil {
+		return nil, err
+	}
+	return s.GetJob(ctx, &api.GetJobRequest{Job: id})
+}
+
+// ListShares describes what a job holds, and has left on nodes.
 func (s *Server) ListShares(ctx context.Context, request *api.GetJobRequest) (*api.ListSharesResponse, error) {
 	response := &api.ListSharesResponse{}
-	return response, s.look(ctx, request.GetJob(), func(c *core.Core, job *core.Job) { response.Shares = c.Shares(job) })
+	return response, s.look(ctx, request.GetJob(), func(c *core.Core, job *core.Job) { response.Shares, response.Folders = c.Shares(job), c.Folders(job) })
 }
 
-// Cancel ends a job or one of its tasks.
+// Cancel ends a job or some of its tasks.
 func (s *Server) Cancel(ctx context.Context, request *api.CancelRequest) (*api.Job, error) {
-	chosen, err := s.choose(ctx, request.GetJob(), request.Index)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.act(ctx, request.GetJob(), "job cancel", nil, func(c *core.Core, job *core.Job) error {
+	action := map[bool]string{true: "job stop", false: "job cancel"}[request.GetKeep()]
+	return s.control(ctx, request.GetJob(), request.Index, action, func(c *core.Core, job *core.Job, position int64) error {
 		if request.Index == nil {
-			c.Cancel(job)
+			c.Cancel(job, request.GetKeep())
 		} else {
-			c.CancelTasks(job, chosen.From, chosen.From+min(max(request.GetCount(), 1), job.Total))
+			c.CancelTasks(job, position, position+min(max(request.GetCount(), 1), job.Total), request.GetKeep())
 		}
 		return nil
-	}); err != nil {
-		return nil, err
-	}
-	return s.GetJob(ctx, &api.GetJobRequest{Job: request.GetJob()})
+	})
 }
 
-// Set edits a live job.
+// Pause pauses or resumes a job or one of its tasks.
+func (s *Server) Pause(ctx context.Context, request *api.PauseRequest) (*api.Job, error) {
+	if _, known := api.Pause_name[int32(request.GetPause())]; !known {
+		return nil, invalid(errors.New("there is no such way to pause"))
+	}
+	action := map[bool]string{true: "job resume", false: "job pause"}[request.GetPause() == api.Pause_PAUSE_NONE]
+	return s.control(ctx, request.GetJob(), request.Index, action, func(c *core.Core, job *core.Job, position int64) error {
+		if request.Index == nil {
+			return c.Pause(job, request.GetPause())
+		}
+		return c.PauseTask(job, position, request.GetPause())
+	})
+}
+
+// Set edits a live job and its steps.
 func (s *Server) Set(ctx context.Context, request *api.SetRequest) (*api.Job, error) {
-	if err := s.act(ctx, request.GetJob(), "job set", request.GetEdit(), func(c *core.Core, job *core.Job) error { return c.Set(job, request.GetEdit()) }); err != nil {
+	if err := s.act(ctx, request.GetJob(), "job set", request.GetEdit(), func(step *step, job *core.Job) error {
+		var steps []*core.Job
+		for id := job.ID + 1; id <= job.Last; id++ {
+			each, err := step.load(id)
+			if err != nil {
+				return err
+			}
+			steps = append(steps, each)
+		}
+		if len(steps) > 0 && slices.Contains(request.GetEdit().GetFields(), spec.ManifestField) {
+			return invalid(errors.New("steps take other files only when they are retried"))
+		}
+		return step.core.Set(job, request.GetEdit(), steps...)
+	}); err != nil {
 		return nil, err
 	}
 	return s.GetJob(ctx, &api.GetJobRequest{Job: request.GetJob()})
@@ -82,61 +117,11 @@ func (s *Server) Set(ctx context.Context, request *api.SetRequest) (*api.Job, er
 
 // Remove cancels a job and deletes all that is stored of it.
 func (s *Server) Remove(ctx context.Context, request *api.GetJobRequest) (*api.RemoveResponse, error) {
-	return &api.RemoveResponse{}, s.act(ctx, request.GetJob(), "job rm", nil, func(c *core.Core, job *core.Job) error {
-		c.Remove(job)
-		return nil
-	})
+	return &api.RemoveResponse{}, s.act(ctx, request.GetJob(), "job rm", nil, func(step *step, job *core.Job) error { return step.core.Remove(job) })
 }
 
 // Why says what a job waits for.
 func (s *Server) Why(ctx context.Context, request *api.GetJobRequest) (response *api.WhyResponse, err error) {
 	err = s.look(ctx, request.GetJob(), func(c *core.Core, job *core.Job) { response = c.Why(job, caller(ctx).sees(c.Policy())) })
 	return response, err
-}
-
-// Retry runs failed and cancelled tasks again.
-func (s *Server) Retry(ctx context.Context, request *api.RetryRequest) (*api.RetryResponse, error) {
-	if err := checkKey(request.GetKey()); err != nil {
-		return nil, invalid(err)
-	}
-	// The tasks of a job that was just cancelled cannot start again before they have ended.
-	if err := s.await(ctx, request.GetJob(), func(job *core.Job) (bool, error) { return job.EndedAt != 0 || job.State().Live(), nil }); err != nil {
-		return nil, err
-	}
-	s.retrying.Lock()
-	defer s.retrying.Unlock()
-	chosen, err := s.choose(ctx, request.GetJob(), request.Index)
-	if err != nil {
-		return nil, err
-	}
-	if request.GetKey() != "" && chosen.job.RetryKey == request.GetKey() {
-		return &api.RetryResponse{Tasks: max(chosen.job.Waiting+chosen.job.Running, 1)}, nil
-	}
-	if chosen.job.Spec.GetGang() {
-		chosen.From, chosen.To = 0, chosen.job.Total
-	}
-	retry := core.Retry{Key: request.GetKey(), Edit: request.GetEdit()}
-	response := &api.RetryResponse{}
-	if chosen.job.Cancelled() == 0 {
-		chosen.State = api.State_STATE_FAILED // which has an index
-	}
-	if err := s.eachPage(ctx, chosen.TaskQuery, func(runs []store.Run) error {
-		for _, run := range runs {
-			if !run.Live && run.State != api.State_STATE_SUCCEEDED {
-				retry.Add(run.First, run.Count, run.Attempt.GetNumber(), run.State)
-				response.Tasks += run.Count
-			}
-		}
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-	if response.Tasks == 0 {
-		if len(request.GetEdit().GetFields()) > 0 {
-			return nil, connect.NewError(connect.CodeFailedPrecondition,
-				fmt.Errorf("job %d has nothing to retry, so nothing was changed; `skep set` changes a live job", request.GetJob()))
-		}
-		return response, nil
-	}
-	return response, s.act(ctx, request.GetJob(), "job retry", retry.Edit, func(c *core.Core, job *core.Job) error { return c.Retry(job, retry) })
 }

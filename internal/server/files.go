@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -57,7 +58,7 @@ func (s *Server) Upload(ctx context.Context, stream *connect.ClientStream[api.Fi
 		return left, err
 	}
 	left, err := room(0)
-	if err != nil {
+	if err = cmp.Or(err, s.space.room()); err != nil {
 		return nil, err
 	}
 	var files []store.File
@@ -84,6 +85,8 @@ func (s *Server) Upload(ctx context.Context, stream *connect.ClientStream[api.Fi
 	})
 	if errors.Is(err, ship.ErrWrongHash) {
 		return nil, connect.NewError(connect.CodeDataLoss, err)
+	} else if s.space.check(err) {
+		return nil, errDiskFull
 	} else if err != nil {
 		return nil, err
 	}
@@ -118,29 +121,33 @@ func sizeOf(files []store.File) (size int64) {
 	return size
 }
 
-// doWithFiles is do for a request that refers to a manifest or to files, which the caller must have uploaded.
-func (s *Server) doWithFiles(ctx context.Context, manifest string, hashes []string, apply func(*step, *call) error) error {
-	if manifest == "" && len(hashes) == 0 {
+// doWithFiles is do for a request that refers to manifests or to files, which the caller must have uploaded.
+func (s *Server) doWithFiles(ctx context.Context, manifests, hashes []string, apply func(*step, *call) error) error {
+	manifests = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(manifests))), func(hash string) bool { return hash == "" })
+	if len(manifests)+len(hashes) == 0 {
 		return s.do(ctx, apply)
 	}
 	s.files.RLock()
 	defer s.files.RUnlock()
 	ids := store.FileIDs(caller(ctx).Name, hashes...)
-	if manifest != "" {
-		listed, err := s.listedFiles(ctx, store.FileIDs(caller(ctx).Name, manifest)[0])
+	if _, err := s.findFiles(ctx, ids); err != nil {
+		return err
+	}
+	for _, manifest := range store.FileIDs(caller(ctx).Name, manifests...) {
+		listed, err := s.listedFiles(ctx, manifest)
 		if err != nil {
 			return err
 		}
+		found, err := s.findFiles(ctx, listed)
+		if err != nil {
+			return err
+		}
+		// Files with the same contents are stored once here, but a node writes out each.
+		if limits := s.policy.Load().Limits(caller(ctx).Name); limits != nil && limits.Stored != nil && sizeOf(found) > limits.GetStored() {
+			return connect.NewError(connect.CodeResourceExhausted,
+				fmt.Errorf("the shipped files come to %s, and the limit is %s", spec.FormatSize(sizeOf(found)), spec.FormatSize(limits.GetStored())))
+		}
 		ids = append(ids, listed...)
-	}
-	found, err := s.findFiles(ctx, ids)
-	if err != nil {
-		return err
-	}
-	// Files with the same contents are stored once here, but a node writes out each.
-	if limits := s.policy.Load().Limits(caller(ctx).Name); manifest != "" && limits != nil && limits.Stored != nil && sizeOf(found) > limits.GetStored() {
-		return connect.NewError(connect.CodeResourceExhausted,
-			fmt.Errorf("the shipped files come to %s, and the limit is %s", spec.FormatSize(sizeOf(found)), spec.FormatSize(limits.GetStored())))
 	}
 	if err := s.do(ctx, apply); err != nil {
 		return err
@@ -212,15 +219,16 @@ func (s *Server) listedByJob(ctx context.Context, job int64) (map[store.FileID]b
 	return listed, nil
 }
 
+var errNotThisNodes = connect.NewError(connect.CodePermissionDenied, errors.New("those files are not of a job that this node runs"))
+
 // Fetch sends a node files of a job in which it holds a share, and no others.
 func (s *Server) Fetch(ctx context.Context, request *api.FetchRequest, stream *connect.ServerStream[api.FilePieces]) error {
-	refused := connect.NewError(connect.CodePermissionDenied, errors.New("those files are not of a job that this node runs"))
 	var job int64
 	var owner string
 	if err := s.loop.do(ctx, func(step *step) error {
 		share := step.core.Share(request.GetShare())
 		if share == nil || share.Node != caller(ctx).Name {
-			return refused
+			return errNotThisNodes
 		}
 		job, owner = share.JobID, step.core.Job(share.JobID).User
 		return nil
@@ -238,7 +246,7 @@ func (s *Server) Fetch(ctx context.Context, request *api.FetchRequest, stream *c
 			listed, err = s.listedByJob(ctx, job)
 		}
 		if err != nil || !uses && !listed[id] {
-			return cmp.Or(err, error(refused))
+			return cmp.Or(err, error(errNotThisNodes))
 		}
 	}
 	files, err := s.findFiles(ctx, ids)

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
@@ -54,8 +56,15 @@ func (s *Server) ListJobs(ctx context.Context, request *api.ListJobsRequest, str
 	if user := request.GetUser(); user != "" {
 		query = store.JobQuery{User: user, Wanted: func(job *core.Job) bool { return job.User == user && sees(job) }}
 	}
+	if query.Steps = request.GetSteps(); request.GetWithin() != 0 {
+		parent, err := s.store.Job(ctx, request.GetWithin())
+		if parent, err = by.permitJob(current, auth.Read, request.GetWithin(), parent, err); err != nil || parent.Last == 0 {
+			return err
+		}
+		query.Steps, query.Last, request.All = true, parent.Last, true
+	}
 	var recent []*core.Job
-	for after, first := int64(0), true; first || after != 0; first = false {
+	for after, first := request.GetWithin(), true; first || after != 0; first = false {
 		var jobs []*core.Job
 		// The recent ones are read second, so that a job that ends meanwhile is in both rather than in neither.
 		if jobs, after, err = s.store.Jobs(ctx, query, after, request.GetAll()); err == nil && first && !request.GetAll() {
@@ -94,6 +103,9 @@ func (s *Server) choose(ctx context.Context, id int64, index *int64) (*choice, e
 	job, err := s.job(ctx, id)
 	if err != nil {
 		return nil, err
+	}
+	if job.Last != 0 {
+		return nil, invalid(fmt.Errorf("job %d has steps, and no tasks of its own; `skep status %[1]d` shows their numbers", id))
 	}
 	tasks, err := spec.NewTasks(job.Spec)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/store"
 )
 
 // link is the server's end of one agent's stream. Mail is delivered in order or the stream ends, so the
@@ -99,22 +100,36 @@ func (s *Server) receive(l *link, stream *connect.BidiStream[api.Report, api.Ord
 }
 
 func (s *Server) report(l *link, report *api.Report) error {
-	var chunks []*api.Chunk
-	var parts [][]byte
+	if err := s.spare(l.ctx, report); err != nil {
+		return err
+	}
+	// Archives have blobs of their own, since a checkpoint is deleted long before its job's output is.
+	var output, archives []*api.Chunk
 	for _, event := range report.GetEvents() {
-		if chunk := event.Bulk(); chunk != nil {
-			chunks, parts = append(chunks, chunk), append(parts, chunk.GetData())
+		if chunk := event.Bulk(); chunk != nil && event.GetArchive() != nil {
+			archives = append(archives, chunk)
+		} else if chunk != nil {
+			output = append(output, chunk)
 		}
 		if event.Oversized() {
 			return invalid(errors.New("a result is larger than any that a runner makes"))
 		}
 	}
-	extents, blob, err := s.pack(parts)
-	if err != nil {
-		slog.Error("cannot store output", "node", l.node, "error", err)
-		return fmt.Errorf("the server cannot store output: %w", err)
+	var extents []store.Extent
+	for _, chunks := range [...][]*api.Chunk{output, archives} {
+		parts := make([][]byte, len(chunks))
+		for i, chunk := range chunks {
+			parts[i] = chunk.GetData()
+		}
+		packed, blob, err := s.pack(parts)
+		if err != nil {
+			s.space.check(err)
+			slog.Error("cannot store output", "node", l.node, "error", err)
+			return fmt.Errorf("the server cannot store output: %w", err)
+		}
+		defer s.discard(l.ctx, blob)
+		extents = append(extents, packed...)
 	}
-	defer s.discard(l.ctx, blob)
 	return s.loop.do(l.ctx, func(step *step) error {
 		current := step.links[l.node]
 		if l.ctx.Err() != nil || current != l && report.GetHello() == nil {
@@ -132,8 +147,27 @@ func (s *Server) report(l *link, report *api.Report) error {
 			}
 			step.links[l.node] = l
 		}
-		for i, chunk := range chunks {
+		for i, chunk := range slices.Concat(output, archives) {
 			put(&step.commit.Extents, chunk, extents[i])
+		}
+		return nil
+	})
+}
+
+// spare refuses a report with output while the disk is full, so that the output waits on its node. That of removed jobs
+// is dropped instead, or they could never end and make room.
+func (s *Server) spare(ctx context.Context, report *api.Report) error {
+	bulky := func(event *api.Event) bool { return event.Bulk() != nil }
+	if !s.space.short.Load() || !slices.ContainsFunc(report.GetEvents(), bulky) {
+		return nil
+	}
+	return s.loop.do(ctx, func(step *step) error {
+		report.Events = slices.DeleteFunc(report.Events, func(event *api.Event) bool {
+			share := step.core.Share(event.GetShare())
+			return bulky(event) && (share == nil || step.core.Job(share.JobID).Removed)
+		})
+		if slices.ContainsFunc(report.GetEvents(), bulky) {
+			return errDiskFull
 		}
 		return nil
 	})

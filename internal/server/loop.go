@@ -1,15 +1,18 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
 
+	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/store"
@@ -42,6 +45,8 @@ type step struct {
 	commit store.Commit
 	// submitted holds the keys of this group's new jobs, which the store has yet to see.
 	submitted map[[2]string]int64
+	// loaded holds the ended jobs that this group has read, so that each is one value.
+	loaded map[int64]*core.Job
 }
 
 func newLoop(server *Server) *loop {
@@ -118,6 +123,7 @@ func (l *loop) run(ctx context.Context) {
 func (l *loop) cycle(group []*request) error {
 	if l.core == nil {
 		if _, err := l.load(); err != nil {
+			l.server.space.check(err)
 			return err
 		}
 		slog.Info("the store works again")
@@ -132,6 +138,7 @@ func (l *loop) cycle(group []*request) error {
 		// Memory is now ahead of the disk, so it is thrown away, along with all that nodes were told of it.
 		slog.Error("a commit failed; reloading from the store", "error", err)
 		l.core = nil
+		l.server.space.check(err)
 		for name, link := range l.links {
 			link.close()
 			delete(l.links, name)
@@ -158,10 +165,16 @@ func (l *loop) publish(changes *store.Commit) {
 			offer(l.server.purgeable, struct{}{})
 		}
 	}
+	if len(changes.Discards)+len(changes.Declared) > 0 || slices.ContainsFunc(changes.Archives, func(a core.Archive) bool { return a.GetLast() && a.GetCheckpoint() }) {
+		offer(l.server.obsolete, struct{}{})
+	}
 	for _, node := range changes.Nodes {
 		if node.Machine != nil {
-			slog.Info("node changed", "node", node.Name, "state", node.State.Word())
+			slog.Info("node changed", "node", node.Name, "state", node.State.Word(), "closure", node.Closure)
 		}
+	}
+	for _, alarm := range changes.Alarms {
+		slog.Error(alarm)
 	}
 }
 
@@ -177,13 +190,45 @@ func (s *Server) do(ctx context.Context, apply func(*step, *call) error) error {
 }
 
 // job returns a job for the core to act on, whether it is live or has ended, if the caller has a right over it.
-func (s *step) job(by *call, right auth.Right, id int64) (job *core.Job, err error) {
-	if job = s.core.Job(id); job == nil {
-		job, err = s.server.store.WriterJob(id)
-	} else if job.Removed {
-		err = store.ErrNotFound
-	}
+func (s *step) job(by *call, right auth.Right, id int64) (*core.Job, error) {
+	job, err := s.load(id)
 	return by.permitJob(s.core.Policy(), right, id, job, err)
+}
+
+func (s *step) load(id int64) (job *core.Job, err error) {
+	if job = cmp.Or(s.core.Job(id), s.loaded[id]); job == nil {
+		if job, err = s.server.store.WriterJob(id); err == nil && job.Parent != 0 {
+			job.Above, err = s.load(job.Parent)
+		}
+		if err != nil {
+			return nil, err
+		}
+		put(&s.loaded, id, job)
+	}
+	if job.Removed {
+		return nil, store.ErrNotFound
+	}
+	return job, nil
+}
+
+// recall tells the core what has become of the jobs that one follows.
+func (s *step) recall(job *core.Job) error {
+	for _, after := range job.Spec.GetAfter() {
+		followed, err := s.load(after.GetJob())
+		if errors.Is(err, store.ErrNotFound) {
+			return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("it follows job %d, which was removed", after.GetJob()))
+		} else if err != nil {
+			return err
+		}
+		past := followed.Past()
+		if after.GetWhen() == api.When_WHEN_EACH {
+			if past.Succeeded, err = s.server.store.WriterSucceeded(followed); err != nil {
+				return err
+			}
+		}
+		s.core.Recall(followed.ID, past)
+	}
+	return nil
 }
 
 // put sets an entry of a map that most steps never need.

@@ -4,49 +4,117 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/skep/skep/internal/store"
 )
 
-// purge deletes removed jobs and unused files in the background, after any of the given blobs that a crash left unused.
+// purge deletes what is no longer needed in the background, after any of the given blobs that a crash left unused.
 func (s *Server) purge(ctx context.Context, blobs []string) {
-	for _, blob := range blobs {
-		s.discard(ctx, blob)
-	}
+	s.discardAll(ctx, blobs)
 	// Files are first collected after a removal or an hour, since clients' claims did not survive the start.
 	hourly := time.NewTicker(claimLife)
 	defer hourly.Stop()
-	for err := s.purgeRemoved(ctx); ; err = errors.Join(s.purgeRemoved(ctx), s.collectFiles(ctx)) {
+	for collect := false; ; {
+		err := errors.Join(s.expire(ctx), s.dropObsolete(ctx), s.purgeRemoved(ctx))
+		if collect {
+			err = errors.Join(err, s.collectFiles(ctx))
+		}
+		var again <-chan time.Time
 		if err != nil && ctx.Err() == nil {
 			slog.Warn("cannot delete what is no longer needed", "error", err)
+			again = time.After(5 * time.Second)
+		} else if retention := s.policy.Load().Settings.GetRetentionNs(); retention != 0 {
+			again = time.After(max(time.Duration(retention)/10, time.Second))
 		}
 		select {
 		case <-ctx.Done():
 			return
+		case <-s.obsolete:
+			collect = false
+		case <-again:
+			collect = collect && err != nil
 		case <-s.purgeable:
+			collect = true
 		case <-hourly.C:
+			collect = true
+		}
+	}
+}
+
+func (s *Server) discardAll(ctx context.Context, blobs []string) {
+	slices.Sort(blobs)
+	for _, blob := range slices.Compact(blobs) {
+		s.discard(ctx, blob)
+	}
+}
+
+// expire removes the jobs that ended longer ago than they are kept.
+func (s *Server) expire(ctx context.Context) error {
+	for retention := s.policy.Load().Settings.GetRetentionNs(); retention != 0; retention = s.policy.Load().Settings.GetRetentionNs() {
+		before := time.Now().UnixNano() - retention
+		ids, err := s.store.Expired(ctx, before)
+		if err != nil || len(ids) == 0 {
+			return err
+		}
+		if err := s.loop.do(ctx, func(step *step) error {
+			for _, id := range ids {
+				// It may have been retried meanwhile, or removed.
+				if job, err := step.load(id); err == nil && job.EndedAt != 0 && job.EndedAt <= before {
+					_ = step.core.Remove(job) // only a step is refused
+				} else if err != nil && !errors.Is(err, store.ErrNotFound) {
+					return err
+				}
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dropObsolete deletes the checkpoints that were replaced or discarded.
+func (s *Server) dropObsolete(ctx context.Context) error {
+	for {
+		drops, err := s.store.Obsolete(ctx)
+		if err != nil || len(drops) == 0 {
+			return err
+		}
+		if err := s.loop.do(ctx, func(step *step) error {
+			for _, drop := range drops {
+				if job, err := step.load(drop.Job); err == nil {
+					step.core.Free(job, drop.Counted)
+					step.commit.Drops = append(step.commit.Drops, drop)
+				} else if !errors.Is(err, store.ErrNotFound) {
+					return err
+				}
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+		for _, drop := range drops {
+			s.discardAll(ctx, drop.Blobs)
 		}
 	}
 }
 
 func (s *Server) purgeRemoved(ctx context.Context) error {
 	for {
-		job, err := s.store.Purgeable(ctx)
-		if err != nil || job == 0 {
+		purges, err := s.store.Purgeable(ctx)
+		if err != nil || len(purges) == 0 {
 			return err
 		}
-		purge := &store.Purge{Job: job}
-		for !purge.Done {
-			if err := s.loop.do(ctx, func(step *step) error {
-				step.commit.Purges = append(step.commit.Purges, purge)
-				return nil
-			}); err != nil {
-				return err
-			}
+		if err := s.loop.do(ctx, func(step *step) error {
+			step.commit.Purges = append(step.commit.Purges, purges...)
+			return nil
+		}); err != nil {
+			return err
 		}
-		for _, blob := range purge.Blobs {
-			s.discard(ctx, blob)
+		for _, purge := range purges {
+			s.discardAll(ctx, purge.Blobs)
 		}
 	}
 }

@@ -60,8 +60,9 @@ type Server struct {
 	watch     watchers
 	newest    newestPages
 	files     fileGuard
-	// purgeable is signalled when a removed job has ended.
-	purgeable chan struct{}
+	// purgeable is signalled when a removed job has ended, and obsolete when a checkpoint or a job may have become that.
+	purgeable, obsolete chan struct{}
+	space               space
 	// retrying is held from reading which tasks failed until they are committed as waiting.
 	retrying sync.Mutex
 
@@ -88,13 +89,17 @@ func Run(ctx context.Context, config Config, ready func(address string)) (err er
 	}
 	defer lock.Close()
 
-	s := &Server{config: config, purgeable: make(chan struct{}, 1)}
+	s := &Server{config: config, purgeable: make(chan struct{}, 1), obsolete: make(chan struct{}, 1)}
+	s.space.ballast = storePath + ".ballast"
 	if s.store, err = store.Open(storePath); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.store.Close()) }()
 	s.loop = newLoop(s)
 	state, err := s.loop.load()
+	if err != nil && s.space.check(err) {
+		state, err = s.loop.load()
+	}
 	if err != nil {
 		return fmt.Errorf("the store %s: %w", storePath, err)
 	}
@@ -137,6 +142,7 @@ func (s *Server) serve(ctx context.Context, state *store.State, ready func(strin
 	defer cancel(nil)
 	workers.Go(func() { s.loop.run(ctx) })
 	workers.Go(func() { s.purge(ctx, earlierBlobs) })
+	workers.Go(func() { s.holdSpace(ctx) })
 	if err := s.admitOwner(ctx); err != nil {
 		return err
 	}

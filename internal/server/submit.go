@@ -1,15 +1,18 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
@@ -17,46 +20,122 @@ import (
 
 const maxKeyBytes = 200
 
-// Submit accepts a job whole, or not at all.
+// submission is a job and its steps, ready for the loop.
+type submission struct {
+	jobs []*core.Job
+	// pages has those of each job.
+	pages            [][]store.Page
+	environments     map[string][]byte
+	environmentBytes int
+	manifests        []string
+	blobs            []string
+}
+
+// Submit accepts a job with all its steps, or not at all.
 func (s *Server) Submit(ctx context.Context, request *api.SubmitRequest) (*api.SubmitResponse, error) {
-	job := &core.Job{User: caller(ctx).Name, Key: request.GetKey(), Spec: request.GetSpec()}
-	command, err := spec.Validate(job.Spec)
-	if err == nil {
-		job.Total = command.Total
-		job.ItemBytes, err = spec.ValidateValues(command.Tasks, request.GetValues())
-	}
-	if err := errors.Join(err, spec.ValidateEnvironment(request.GetEnvironment()), checkKey(job.Key)); err != nil {
-		return nil, invalid(err)
-	}
-	environment, err := proto.Marshal(request.GetEnvironment())
-	if err != nil {
+	if err := s.space.room(); err != nil {
 		return nil, err
 	}
-	sum := sha256.Sum256(environment)
-	job.Environment = base64.RawStdEncoding.EncodeToString(sum[:18])
-	pages, blob, err := s.paginate(&api.Values{Values: request.GetValues()}, command.Width, 0)
-	if err != nil {
-		return nil, fmt.Errorf("the server cannot store the items: %w", err)
+	sub := &submission{environments: map[string][]byte{}}
+	defer func() {
+		for _, blob := range sub.blobs {
+			s.discard(ctx, blob)
+		}
+	}()
+	if err := s.prepare(sub, caller(ctx).Name, request); err != nil {
+		return nil, err
 	}
-	defer s.discard(ctx, blob)
-
-	response, size := &api.SubmitResponse{}, int64(proto.Size(request))
-	return response, s.doWithFiles(ctx, job.Spec.GetManifest(), nil, func(step *step, _ *call) (err error) {
+	response, size, job := &api.SubmitResponse{}, int64(proto.Size(request)), sub.jobs[0]
+	return response, s.doWithFiles(ctx, sub.manifests, nil, func(step *step, by *call) (err error) {
 		if response.Job, err = step.submittedAs(job.User, job.Key); response.GetJob() != 0 || err != nil {
 			return err
 		}
-		if response.Notice, err = step.core.Submit(job, size); err != nil {
+		if err := step.link(by, job); err != nil {
+			return err
+		}
+		if response.Notice, err = step.core.Submit(job, size, sub.jobs[1:]...); err != nil {
 			return err
 		}
 		response.Job = job.ID
 		put(&step.submitted, [2]string{job.User, job.Key}, job.ID)
-		step.useManifest(job, job.Spec.GetManifest())
-		put(&step.commit.Environments, job.Environment, environment)
-		if len(pages) > 0 {
-			put(&step.commit.Items, job.ID, pages)
+		for hash, environment := range sub.environments {
+			put(&step.commit.Environments, hash, environment)
+		}
+		for i, each := range sub.jobs {
+			if step.useManifest(each, each.Spec.GetManifest()); len(sub.pages[i]) > 0 {
+				put(&step.commit.Items, each.ID, sub.pages[i])
+			}
 		}
 		return nil
 	})
+}
+
+func (s *Server) prepare(sub *submission, user string, request *api.SubmitRequest) error {
+	command, err := spec.Validate(request.GetSpec())
+	if err == nil && request.GetSpec().GetHasSteps() != (len(request.GetSteps()) > 0) {
+		err = errors.New("has_steps must say whether the request has steps")
+	}
+	commands, stepsErr := spec.ValidateSteps(request.GetSteps())
+	if err := cmp.Or(err, stepsErr, checkKey(request.GetKey())); err != nil {
+		return invalid(err)
+	}
+	request.Spec.Step = ""
+	given := cmp.Or(request.GetEnvironment(), &api.Environment{})
+	root := &api.Step{Within: int64(len(request.GetSteps())), Spec: request.GetSpec(), Values: request.GetValues(), Set: given.GetSet()}
+	hashes := map[string]string{}
+	for i, step := range append([]*api.Step{root}, request.GetSteps()...) {
+		if i > 0 {
+			command = commands[i-1]
+		}
+		key := fmt.Sprintf("%v %q", step.GetEnvFromNode(), step.GetSet())
+		if hashes[key] == "" {
+			environment := &api.Environment{Set: step.GetSet()}
+			if !step.GetEnvFromNode() {
+				environment.Inherited, environment.Os, environment.Umask = given.GetInherited(), given.GetOs(), given.Umask
+			}
+			if hashes[key], err = sub.addEnvironment(environment); err != nil {
+				return invalid(err)
+			}
+		}
+		job := &core.Job{User: user, Spec: step.GetSpec(), Environment: hashes[key], Last: step.GetWithin(), Sums: core.Sums{Total: command.Total}}
+		if job.ItemBytes, err = spec.ValidateValues(command.Tasks, step.GetValues()); err != nil {
+			return invalid(err)
+		}
+		pages, blob, err := s.paginate(&api.Values{Values: step.GetValues()}, command.Width, 0)
+		if err != nil {
+			return fmt.Errorf("the server cannot store the items: %w", err)
+		}
+		sub.jobs, sub.pages, sub.blobs, sub.manifests = append(sub.jobs, job), append(sub.pages, pages), append(sub.blobs, blob), append(sub.manifests, job.Spec.GetManifest())
+	}
+	sub.jobs[0].Key = request.GetKey()
+	return nil
+}
+
+func (s *submission) addEnvironment(environment *api.Environment) (hash string, err error) {
+	data, err := proto.Marshal(environment)
+	// Steps that each set a variable each have a copy of all the others.
+	if s.environmentBytes += len(data); s.environmentBytes > 4*api.MaxRequest {
+		return "", errors.New("the steps have too many different environments; give `env_from: node`, or pass what differs as arguments")
+	}
+	sum := sha256.Sum256(data)
+	hash = base64.RawStdEncoding.EncodeToString(sum[:18])
+	s.environments[hash] = data
+	return hash, cmp.Or(err, spec.ValidateEnvironment(environment))
+}
+
+// link checks that the caller may follow the jobs that a new one does.
+func (s *step) link(by *call, job *core.Job) error {
+	for _, after := range job.Spec.GetAfter() {
+		followed, err := s.job(by, auth.Read, after.GetJob())
+		if err != nil {
+			return err
+		}
+		collects := followed.Last != 0 || len(followed.Spec.GetCollect()) > 0
+		if err := spec.Link(after, job.Spec, job.Total, followed.Spec, followed.Total, strconv.FormatInt(followed.ID, 10), collects); err != nil {
+			return invalid(err)
+		}
+	}
+	return s.recall(job)
 }
 
 // Check refuses a job that Submit would, as far as that is for its spec.
@@ -78,13 +157,16 @@ func (s *Server) Append(ctx context.Context, request *api.AppendRequest) (*api.A
 	if err != nil {
 		return nil, invalid(err)
 	}
+	if err := s.space.room(); err != nil && len(request.GetItems().GetValues()) > 0 {
+		return nil, err
+	}
 	pages, blob, err := s.paginate(request.GetItems(), 1, request.GetFirst())
 	if err != nil {
 		return nil, fmt.Errorf("the server cannot store the items: %w", err)
 	}
 	defer s.discard(ctx, blob)
 	size := int64(proto.Size(request.GetItems()))
-	return &api.AppendResponse{}, s.doWithFiles(ctx, "", files, func(step *step, by *call) error {
+	return &api.AppendResponse{}, s.doWithFiles(ctx, nil, files, func(step *step, by *call) error {
 		job, err := step.job(by, by.right, request.GetJob())
 		if err != nil {
 			return err

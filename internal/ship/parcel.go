@@ -45,6 +45,9 @@ func (s Source) open() (io.ReadCloser, error) {
 
 // Parcel is the files that a job ships.
 type Parcel struct {
+	// For are the specs that ship it.
+	For []*api.JobSpec
+
 	dir     string
 	entries map[string]*api.Entry
 	sources map[string]Source
@@ -54,12 +57,26 @@ type Parcel struct {
 	skipped []string
 }
 
-// Gather returns the parcel of what a job ships, or nil if that is nothing.
-func Gather(job *api.JobSpec) (*Parcel, error) {
-	if len(job.GetShip()) == 0 {
-		return nil, nil
+// Gather returns the parcels of what a job and its steps ship.
+func Gather(job *api.JobSpec, steps ...*api.Step) (parcels []*Parcel, err error) {
+	jobs, byPaths := []*api.JobSpec{job}, map[string]*Parcel{}
+	for _, step := range steps {
+		jobs = append(jobs, step.GetSpec())
 	}
-	return NewParcel(job.GetCwd(), job.GetShip())
+	for _, job := range jobs {
+		if len(job.GetShip()) == 0 {
+			continue
+		}
+		key := job.GetCwd() + "\x00" + strings.Join(job.GetShip(), "\x00")
+		if byPaths[key] == nil {
+			if byPaths[key], err = NewParcel(job.GetCwd(), job.GetShip()); err != nil {
+				return nil, err
+			}
+			parcels = append(parcels, byPaths[key])
+		}
+		byPaths[key].For = append(byPaths[key].For, job)
+	}
+	return parcels, nil
 }
 
 // NewParcel gathers paths, as seen from dir. One within dir keeps its place, and any other goes at the top

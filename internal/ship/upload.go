@@ -22,10 +22,10 @@ const (
 	uploadBytes = 16 << 20
 )
 
-// Submit sends a job's parcel, if it has one, and submits the job. Once that has begun it is seen through
+// Submit sends the parcels of a job and its steps, and submits it. Once that has begun it is seen through
 // whatever becomes of ctx, so that no job is left that its submitter does not know of. say, if set, is told how much
 // is shipped, and Notify on the client what the server remarks.
-func Submit(ctx context.Context, c *client.Client, request *api.SubmitRequest, parcel *Parcel, say func(string)) (job int64, err error) {
+func Submit(ctx context.Context, c *client.Client, request *api.SubmitRequest, parcels []*Parcel, say func(string)) (job int64, err error) {
 	request.Key = client.NewKey()
 	submit := func() error {
 		response, err := client.Call(context.WithoutCancel(ctx), c, c.Submit, request)
@@ -34,13 +34,15 @@ func Submit(ctx context.Context, c *client.Client, request *api.SubmitRequest, p
 		}
 		return err
 	}
-	if err = context.Cause(ctx); err == nil && (parcel != nil || len(request.GetValues()) > checkedValues) {
+	if err = context.Cause(ctx); err == nil && (len(parcels) > 0 || len(request.GetValues()) > checkedValues) {
 		_, err = client.Call(ctx, c, c.Check, &api.CheckRequest{Spec: request.GetSpec()})
 	}
-	if err == nil && parcel == nil {
+	for _, parcel := range parcels {
+		inner := submit
+		submit = func() error { return parcel.Send(ctx, c, say, inner) }
+	}
+	if err == nil {
 		err = submit()
-	} else if err == nil {
-		err = parcel.Send(ctx, c, request.GetSpec(), say, submit)
 	}
 	return job, err
 }
@@ -48,20 +50,22 @@ func Submit(ctx context.Context, c *client.Client, request *api.SubmitRequest, p
 // checkedValues is the length of a list from which it is worth asking first whether the job would be refused.
 const checkedValues = 1000
 
-// Send uploads the parcel, names it in a spec, and calls use. It tells say, if that is set, how much it sends.
-func (p *Parcel) Send(ctx context.Context, c *client.Client, job *api.JobSpec, say func(string), use func() error) error {
+// Send uploads the parcel, names it in the specs that it is for, and calls use. It tells say, if that is set, how much it sends.
+func (p *Parcel) Send(ctx context.Context, c *client.Client, say func(string), use func() error) error {
 	manifest, sources, err := p.seal()
 	if err != nil {
 		return err
 	}
-	job.Manifest = manifest
+	for _, job := range p.For {
+		job.Manifest = manifest
+	}
 	return Send(ctx, c, sources, func(bytes int64) {
 		if say == nil {
 			return
 		}
 		say(fmt.Sprintf("shipping %s, %s; sending the %s that the server lacks", spec.Count(p.files, "file"), spec.FormatSize(p.bytes), spec.FormatSize(min(bytes, p.bytes))))
-		if bytes > 0 {
-			say("tasks run in a private copy, which is deleted with whatever they write in it")
+		if bytes > 0 && !slices.ContainsFunc(p.For, (*api.JobSpec).Keeps) {
+			say("tasks run in a private copy; --collect brings back what they write in it")
 		}
 		if len(p.skipped) > 0 {
 			say(fmt.Sprintf("left out %d, such as %q, that are neither files, folders nor links that stay within; a link that is named with --ship is followed",

@@ -109,7 +109,7 @@ type replay struct {
 }
 
 func (r *replay) submit(job *Job) {
-	submitted := &core.Job{User: job.User, Spec: proto.CloneOf(job.Spec), Total: int64(len(job.RunTimes))}
+	submitted := &core.Job{User: job.User, Spec: proto.CloneOf(job.Spec), Sums: core.Sums{Total: int64(len(job.RunTimes))}}
 	_, err := spec.Validate(submitted.Spec)
 	if err == nil {
 		_, err = r.core.Submit(submitted, 0)

@@ -14,6 +14,7 @@ type Command struct {
 	*Tasks
 	arguments []template
 	script    *script
+	collect   []template
 }
 
 // NewCommand reads a job's command and its source of items.
@@ -23,7 +24,14 @@ func NewCommand(job *api.JobSpec) (*Command, error) {
 		return nil, err
 	}
 	c := &Command{Tasks: tasks}
+	if c.collect, err = tasks.parseGlobs(job.GetCollect()); err != nil {
+		return nil, err
+	}
 	switch arguments := job.GetCommand(); {
+	case job.GetHasSteps() && (job.GetShell() != "" || len(arguments) > 0 || tasks.HasItems() || job.GetHold() || job.GetGang()):
+		return nil, errors.New("a job with steps has no command and no items of its own")
+	case job.GetHasSteps():
+		return c, nil
 	case job.GetShell() != "" && len(arguments) > 0:
 		return nil, errors.New("give a command or --shell, not both; the line after --shell must be quoted as one argument")
 	case job.GetHold() && (job.GetShell() != "" || len(arguments) > 0 || job.GetWorker()):

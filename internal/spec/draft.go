@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -24,6 +25,14 @@ type Draft struct {
 	fromNode    bool
 	// given holds the options that came as flags. They override a job file's.
 	given map[string]bool
+
+	// said is its options, for its steps to inherit.
+	said    []saying
+	follows []following
+	steps   []*Draft
+	// repeat is how often its steps are, or 0.
+	repeat  int64
+	inOrder bool
 }
 
 // NewDraft returns a draft in which nothing has been said.
@@ -65,9 +74,28 @@ func (d *Draft) Edit() *api.Edit {
 }
 
 // Request reads the job's items, takes this process's environment and folder, and checks it all.
-func (d *Draft) Request(stdin io.Reader) (*api.SubmitRequest, *Command, error) {
-	request := &api.SubmitRequest{Spec: d.job, Environment: d.environment()}
-	var err error
+func (d *Draft) Request(stdin io.Reader) (request *api.SubmitRequest, command *Command, err error) {
+	request = &api.SubmitRequest{Environment: d.environment()}
+	for _, followed := range d.follows {
+		id, err := strconv.ParseUint(followed.name, 10, 63)
+		if err != nil || id == 0 {
+			return nil, nil, fmt.Errorf("%q is not the number of a job to follow; only a step follows others by name", followed.name)
+		}
+		d.job.After = append(d.job.After, &api.After{Job: int64(id), When: followed.when})
+	}
+	if request.Values, command, err = d.complete(stdin); err != nil {
+		return nil, nil, err
+	}
+	if request.Spec = d.job; len(d.steps) > 0 {
+		if request.Steps, err = d.flatten(stdin); err == nil {
+			_, err = ValidateSteps(request.GetSteps())
+		}
+	}
+	return request, command, cmp.Or(err, ValidateEnvironment(request.Environment))
+}
+
+// complete is Request for one job, without its steps and environment.
+func (d *Draft) complete(stdin io.Reader) (values []string, command *Command, err error) {
 	if d.job.Cwd, err = filepath.Abs(d.job.Cwd); err != nil {
 		return nil, nil, fmt.Errorf("cannot tell the working folder: %w", err)
 	}
@@ -80,12 +108,11 @@ func (d *Draft) Request(stdin io.Reader) (*api.SubmitRequest, *Command, error) {
 		if d.lines != "" && d.rows != "" {
 			return nil, nil, errOneSource
 		}
-		if request.Values, err = d.readItems(file, stdin); err != nil {
+		if values, err = d.readItems(file, stdin); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", fileName(file), err)
 		}
 	}
-	command, err := Validate(d.job)
-	if err != nil {
+	if command, err = Validate(d.job); err != nil {
 		return nil, nil, err
 	}
 	for _, text := range append(slices.Clip(d.variables), d.job.Cwd, d.job.Setup) {
@@ -95,7 +122,7 @@ func (d *Draft) Request(stdin io.Reader) (*api.SubmitRequest, *Command, error) {
 			}
 		}
 	}
-	return request, command, ValidateEnvironment(request.Environment)
+	return values, command, nil
 }
 
 func (d *Draft) environment() *api.Environment {

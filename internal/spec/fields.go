@@ -55,7 +55,7 @@ func parseThousandths(text string) (int64, error) {
 
 // parseDate reads a moment that may be long past or far ahead. If through is set, a day counts to its end.
 func parseDate(text string, through bool) (int64, error) {
-	at, ok := parseMoment(text, time.Local)
+	at, ok := ParseMoment(text, time.Local)
 	if !ok || at.Year() < 1971 || at.Year() > 2200 {
 		return 0, errors.New("want a date such as 2030-01-31, or 2030-01-31T06:00")
 	}

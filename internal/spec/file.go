@@ -21,7 +21,7 @@ func (d *Draft) ReadFile(file string, stdin io.Reader) error {
 }
 
 func (d *Draft) readFile(file string, stdin io.Reader) error {
-	documents, err := readYAML(file, stdin, MaxSpecBytes)
+	documents, err := readYAML(file, stdin, MaxJobFileBytes)
 	if err != nil {
 		return err
 	} else if len(documents) > 1 {
@@ -31,7 +31,39 @@ func (d *Draft) readFile(file string, stdin io.Reader) error {
 	if !ok {
 		return errors.New("a job file is YAML with keys such as `command:`; to run a script, put it after --")
 	}
-	return eachKey(keys, func(key string, value ast.Node) error { return d.readKey(strings.ReplaceAll(key, "_", "-"), value) })
+	return d.readKeys(keys, nil)
+}
+
+// readKeys reads a job or, with a parent, a step. That takes from its parent what it does not say itself.
+func (d *Draft) readKeys(keys *ast.MappingNode, parent *Draft) error {
+	var steps ast.Node
+	err := eachKey(keys, func(key string, value ast.Node) (err error) {
+		switch name := strings.ReplaceAll(key, "_", "-"); {
+		case name == "steps":
+			steps = value
+		case name == "in-order":
+			text, _ := scalar(value)
+			d.inOrder, err = ParseBool(text)
+		case name == "name" && parent != nil:
+			err = errors.New("a step's name is its key")
+		case !d.overridden(name):
+			d.said = append(d.said, saying{name, func(d *Draft) error { return d.readKey(name, value) }})
+			err = d.readKey(name, value)
+		}
+		return err
+	})
+	if err == nil && parent != nil {
+		err = d.inherit(parent)
+	}
+	switch {
+	case err != nil:
+		return err
+	case steps != nil:
+		return d.readSteps(steps)
+	case d.inOrder:
+		return errors.New("in_order is for a job or step that has steps")
+	}
+	return nil
 }
 
 // overridden says whether the flags have settled what a key would.
@@ -47,10 +79,7 @@ func (d *Draft) overridden(name string) bool {
 func (d *Draft) readKey(name string, value ast.Node) error {
 	i := findOption(name)
 	if i < 0 && name != "command" {
-		return fmt.Errorf("unknown key; a job has %s", strings.Join(fileKeys(), ", "))
-	}
-	if d.overridden(name) {
-		return nil
+		return fmt.Errorf("unknown key; a job has %s, steps and in_order", strings.Join(fileKeys(), ", "))
 	}
 	_, isList := value.(*ast.SequenceNode)
 	pairs, isMap := value.(*ast.MappingNode)

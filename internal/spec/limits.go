@@ -14,6 +14,12 @@ const (
 	MaxItemBytes = 64 << 10
 	// MaxSpecBytes bounds the command and options, and separately the environment.
 	MaxSpecBytes = 1 << 20
+	// MaxSteps counts all within one job, to a depth of MaxDepth. MaxJobFileBytes allows for so many.
+	MaxSteps        = 250_000
+	MaxDepth        = 16
+	MaxJobFileBytes = 32 << 20
+	// MaxAfterEach is how many jobs one may follow task by task.
+	MaxAfterEach = 8
 	// MaxShippedFiles counts the files, folders and links of a job, and MaxFileBytes bounds each.
 	MaxShippedFiles = 200_000
 	MaxFileBytes    = 100 << 30
@@ -39,6 +45,8 @@ const (
 const (
 	DefaultMilliCPUs = 1000
 	DefaultGrace     = 10 * time.Second
+	// CheckpointGrace is the default for a task that has its work to save.
+	CheckpointGrace = 2 * time.Minute
 	// MaxGrace keeps --grace from being a way round a time limit or a cancellation.
 	MaxGrace         = 15 * time.Minute
 	DefaultMaxOutput = 4 << 30

@@ -1,12 +1,11 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
-	"maps"
 	"math"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -75,6 +74,33 @@ var options = []option{
 		set: func(d *Draft, text string) error {
 			d.job.Ship = append(d.job.Ship, "")
 			return nonEmpty(&d.job.Ship[len(d.job.Ship)-1], text)
+		},
+	},
+
+	{
+		name: "collect", argument: "GLOB", repeats: true, help: "bring back the files that a task writes and that match, such as 'out/*.csv', for skep fetch",
+		set: func(d *Draft, text string) error {
+			d.job.Collect = append(d.job.Collect, "")
+			return nonEmpty(&d.job.Collect[len(d.job.Collect)-1], text)
+		},
+	},
+	{
+		name: "checkpoint", help: "on SIGTERM a task saves into $SKEP_CHECKPOINT_DIR and exits, and it resumes from there on any node",
+		set: func(d *Draft, text string) (err error) { d.job.Checkpoint, err = ParseBool(text); return err },
+	},
+	{
+		name: "checkpoint-signal", argument: "SIGNAL", help: "--checkpoint with another signal, such as USR1",
+		set: func(d *Draft, text string) (err error) {
+			d.job.Checkpoint = true
+			d.job.CheckpointSignal, err = parseSignal(text)
+			return err
+		},
+	},
+	{
+		name: "checkpoint-every", argument: "DURATION", help: "--checkpoint this often too, after which the task starts again in place",
+		set: func(d *Draft, text string) error {
+			d.job.Checkpoint = true
+			return duration(&d.job.CheckpointEveryNs, text)
 		},
 	},
 
@@ -165,11 +191,22 @@ var options = []option{
 		set: func(d *Draft, text string) error { return duration(&d.job.TimeLimitNs, text) },
 	},
 	{
-		name: "grace", argument: "DURATION", help: "time between SIGTERM and SIGKILL (default 10s)",
+		name: "grace", argument: "DURATION", help: "time between SIGTERM and SIGKILL (default 10s, or 2m with --checkpoint)",
 		set: func(d *Draft, text string) error {
 			err := duration(&d.job.GraceNs, text)
 			d.job.GraceNs = max(d.job.GraceNs, 1) // zero would mean the default
 			return err
+		},
+	},
+	{
+		name: "warn", argument: "SIGNAL@DURATION", help: "send a task this signal so long before its time limit, as in USR1@5m",
+		set: func(d *Draft, text string) (err error) {
+			name, ahead, ok := strings.Cut(text, "@")
+			if !ok {
+				return errors.New("want SIGNAL@DURATION, such as USR1@5m")
+			}
+			d.job.WarnSignal, err = parseSignal(name)
+			return cmp.Or(err, duration(&d.job.WarnNs, ahead))
 		},
 	},
 	{
@@ -214,6 +251,10 @@ var options = []option{
 			return err
 		},
 	},
+	{name: "after", argument: "JOB", repeats: true, help: "start once this job has succeeded", set: follow(api.When_WHEN_SUCCEEDED)},
+	{name: "after-failure", argument: "JOB", repeats: true, help: "start only if this job does not succeed", set: follow(api.When_WHEN_FAILED)},
+	{name: "after-any", argument: "JOB", repeats: true, help: "start once this job has ended, in whatever way", set: follow(api.When_WHEN_ENDED)},
+	{name: "after-each", argument: "JOB", repeats: true, help: "start each task once the task in the same place of this job has succeeded", set: follow(api.When_WHEN_EACH)},
 	{
 		name: "reader", argument: "USER", field: "readers", repeats: true, help: "let this user, or @group, see the job and its output",
 		set: func(d *Draft, text string) error { return UnlessEmpty(&d.job.Readers, text, AddNames) },
@@ -260,79 +301,6 @@ func findOption(name string) int {
 	return slices.IndexFunc(options, func(o option) bool { return o.name == name })
 }
 
-func nonEmpty(to *string, text string) error {
-	if *to = text; strings.TrimSpace(text) == "" {
-		return errors.New("it is empty")
-	}
-	return nil
-}
-
-// UnlessEmpty adds to an option that repeats. An empty value adds nothing, which is how an edit lifts it.
-func UnlessEmpty[T any](to *T, text string, add func(*T, string) error) error {
-	if text == "" {
-		return nil
-	}
-	return add(to, text)
-}
-
-// AddNames reads names that are separated by commas.
-func AddNames(names *[]string, text string) error {
-	*names = append(*names, strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })...)
-	return nil
-}
-
-func whole[N int32 | int64](to *N, text string, least int64) error {
-	n, err := strconv.ParseInt(text, 10, 64)
-	switch {
-	case errors.Is(err, strconv.ErrRange) || int64(N(n)) != n:
-		return errors.New("it is too large")
-	case err != nil:
-		return errors.New("want a whole number")
-	case n < least:
-		return errors.New("want at least " + strconv.FormatInt(least, 10))
-	}
-	*to = N(n)
-	return nil
-}
-
-func duration(to *int64, text string) error {
-	d, err := ParseDuration(text)
-	*to = int64(d)
-	return err
-}
-
-// ParseBool reads true or false, as flags and YAML write them.
-func ParseBool(text string) (bool, error) {
-	switch strings.ToLower(text) {
-	case "true", "yes", "on":
-		return true, nil
-	case "false", "no", "off":
-		return false, nil
-	}
-	return false, errors.New("want true or false")
-}
-
-// AddLabel reads K=V into labels.
-func AddLabel(labels *map[string]string, text string) error {
-	key, value, ok := strings.Cut(text, "=")
-	if !ok || key == "" {
-		return errors.New("want KEY=VALUE")
-	}
-	if *labels == nil {
-		*labels = map[string]string{}
-	}
-	(*labels)[key] = value
-	return nil
-}
-
-// Labels writes labels as K=V, in order.
-func Labels(labels map[string]string) (pairs []string) {
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		pairs = append(pairs, key+"="+labels[key])
-	}
-	return pairs
-}
-
 // flag is an option as pflag sees it.
 type flag struct {
 	*option
@@ -354,6 +322,7 @@ func (f flag) Set(text string) error {
 		return errors.New("it is given twice")
 	}
 	f.draft.given[f.name] = true
+	f.draft.said = append(f.draft.said, saying{f.name, func(d *Draft) error { return f.set(d, text) }})
 	return f.set(f.draft, text)
 }
 

@@ -116,16 +116,14 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	if text == "now" {
 		return now, nil
 	}
-	for _, layout := range []string{"15:04", time.TimeOnly} {
-		if clock, err := time.Parse(layout, text); err == nil {
-			at := time.Date(now.Year(), now.Month(), now.Day(), clock.Hour(), clock.Minute(), clock.Second(), 0, now.Location())
-			if at.Before(now) {
-				at = at.AddDate(0, 0, 1)
-			}
-			return at, nil
+	if clock, ok := ParseClock(text, time.UTC); ok {
+		at := time.Date(now.Year(), now.Month(), now.Day(), clock.Hour(), clock.Minute(), clock.Second(), 0, now.Location())
+		if at.Before(now) {
+			at = at.AddDate(0, 0, 1)
 		}
+		return at, nil
 	}
-	if at, ok := parseMoment(text, now.Location()); ok {
+	if at, ok := ParseMoment(text, now.Location()); ok {
 		if at.Sub(now) > MaxDuration {
 			return time.Time{}, errors.New("want a time within ten years")
 		}
@@ -140,8 +138,18 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	return time.Time{}, errors.New("want a time such as 22:00, 2030-01-31T06:00 or +2h")
 }
 
-// parseMoment reads a date, with or without a time.
-func parseMoment(text string, zone *time.Location) (time.Time, bool) {
+// ParseClock reads a time of day, where 24:00 is midnight. Its date means nothing.
+func ParseClock(text string, zone *time.Location) (time.Time, bool) {
+	for _, layout := range []string{"15:04", time.TimeOnly} {
+		if clock, err := time.ParseInLocation(layout, strings.Replace("^"+text, "^24:00", "^00:00", 1)[1:], zone); err == nil {
+			return clock, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// ParseMoment reads a date, with or without a time.
+func ParseMoment(text string, zone *time.Location) (time.Time, bool) {
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
 		if at, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), zone); err == nil {
 			return at, true

@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"google.golang.org/protobuf/proto"
@@ -19,7 +20,8 @@ func Validate(job *api.JobSpec) (*Command, error) {
 	if job == nil {
 		return nil, errors.New("the request has no job")
 	}
-	if size := proto.Size(job); size > MaxSpecBytes {
+	// A step may follow all the others, which takes some bytes for each.
+	if size := proto.Size(job); size > MaxSpecBytes+128*min(len(job.GetAfter()), MaxSteps) {
 		return nil, fmt.Errorf("the command and options take %s, and the limit is %s; put long lists in a file for --each-line",
 			FormatSize(int64(size)), FormatSize(MaxSpecBytes))
 	}
@@ -28,6 +30,9 @@ func Validate(job *api.JobSpec) (*Command, error) {
 		return nil, err
 	}
 	job.Needs = cmp.Or(job.Needs, &api.Resources{})
+	if job.GetCheckpoint() {
+		job.GraceNs = cmp.Or(job.GraceNs, int64(CheckpointGrace))
+	}
 	job.GraceNs = cmp.Or(job.GraceNs, int64(DefaultGrace))
 	job.MaxOutput = cmp.Or(job.MaxOutput, DefaultMaxOutput)
 	job.Name = cmp.Or(job.Name, defaultName(job))
@@ -52,7 +57,28 @@ func Validate(job *api.JobSpec) (*Command, error) {
 	case job.Gang && (job.Worker || job.MaxRunning != 0 || command.Total > MaxGang):
 		return nil, errors.New("a gang has at most 10,000 tasks, and takes neither --worker nor --max-running")
 	}
-	return command, cmp.Or(validateNeeds(job), validateSharing(job))
+	return command, cmp.Or(validateNeeds(job), validateSharing(job), validateSaving(job), validateAfter(job))
+}
+
+func validateSaving(job *api.JobSpec) error {
+	for _, name := range []string{job.GetCheckpointSignal(), job.GetWarnSignal()} {
+		if name != "" && !slices.Contains(signals, name) {
+			return fmt.Errorf("%.20q is not a signal that a job may choose", name)
+		}
+	}
+	switch every := job.GetCheckpointEveryNs(); {
+	case job.GetCheckpoint() && (job.GetNoRerun() || job.GetHold()):
+		return errors.New("a task with --checkpoint is resumed, so it takes neither --no-rerun nor --hold")
+	case every != 0 && (every < int64(time.Second) || every > int64(MaxDuration) || !job.GetCheckpoint()):
+		return errors.New("--checkpoint-every must be at least 1s")
+	case every != 0 && job.GetGang():
+		return errors.New("a gang's tasks cannot start again one by one, so it takes no --checkpoint-every")
+	case len(job.GetCollect()) > 0 && job.GetWorker():
+		return errors.New("a worker's calls bring back their answers, so it takes no --collect")
+	case job.GetWarnNs() < 0 || job.GetWarnNs() > int64(MaxDuration) || job.GetWarnSignal() != "" && job.GetWorker():
+		return errors.New("--warn is for commands, and for at most ten years before their limit")
+	}
+	return nil
 }
 
 // GroupMark begins the name of a group among those of users.
@@ -74,7 +100,9 @@ func hasNUL(texts ...string) bool {
 // defaultName is the program's name.
 func defaultName(job *api.JobSpec) string {
 	words := append(slices.Clip(job.GetCommand()), "reservation")
-	if job.GetShell() != "" {
+	if job.GetHasSteps() {
+		return "steps"
+	} else if job.GetShell() != "" {
 		words = append(strings.Fields(job.GetShell()), "shell")
 	}
 	name := strings.Join(strings.FieldsFunc(path.Base(words[0]), unicode.IsControl), " ")

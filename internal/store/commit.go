@@ -38,11 +38,12 @@ type Commit struct {
 	Forgotten []FileID
 	// Purges are carried one step further.
 	Purges []*Purge
+	Drops  []*Drop
 }
 
 // Commit returns when everything is on disk. It does nothing if there is nothing to store.
 func (s *Store) Commit(commit *Commit) error {
-	if !commit.Durable() && commit.empty() && len(commit.Purges)+len(commit.Files)+len(commit.Uses)+len(commit.Forgotten) == 0 {
+	if !commit.Durable() && commit.empty() && len(commit.Purges)+len(commit.Drops)+len(commit.Files)+len(commit.Uses)+len(commit.Forgotten) == 0 {
 		return nil
 	}
 	defer s.checkpoint()
@@ -67,6 +68,12 @@ func (s *Store) Commit(commit *Commit) error {
 		for _, job := range commit.Jobs {
 			c.putJob(job)
 		}
+		for _, job := range commit.Removed {
+			c.exec(`UPDATE jobs SET removed = TRUE WHERE id > ? AND id <= ?`, job.ID, job.Last)
+		}
+		if commit.Brakes != nil {
+			c.exec(`UPDATE cluster SET brakes = ?`, c.wire(commit.Brakes))
+		}
 		for job, pages := range commit.Items {
 			for _, page := range pages {
 				c.exec(`INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)`, job, page.First, page.Last, page.Size, page.Blob, page.Start, page.Data)
@@ -84,7 +91,7 @@ func (s *Store) Commit(commit *Commit) error {
 		for _, tasks := range commit.Reopened {
 			ended := isFailed
 			if tasks.Succeeded {
-				ended = `state = 4`
+				ended = `state IN (4, 5)`
 			}
 			c.exec(`UPDATE attempts SET state = ? WHERE job = ? AND position >= ? AND position < ? AND `+ended,
 				int64(api.State_STATE_WAITING), tasks.Job, tasks.First, tasks.First+tasks.Count)
@@ -104,6 +111,7 @@ func (s *Store) Commit(commit *Commit) error {
 		for _, printed := range commit.Printed {
 			c.putPrinted(printed, commit.Extents[printed.Chunk])
 		}
+		c.putArchives(commit)
 		c.putFiles(commit)
 	})
 }
@@ -116,9 +124,10 @@ func (c *conn) putNode(node *core.Node) {
 		c.exec(`DELETE FROM nodes WHERE name = ?`, node.Name)
 		return
 	}
-	c.exec(`INSERT INTO nodes VALUES (?, ?, ?, ?, ?)
-		ON CONFLICT (name) DO UPDATE SET state = excluded.state, seen_at = excluded.seen_at, machine = excluded.machine, settings = excluded.settings`,
-		node.Name, int64(node.State), node.SeenAt, c.wire(node.Machine), c.wire(node.Settings))
+	c.exec(`INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?)
+		ON CONFLICT (name) DO UPDATE SET state = excluded.state, seen_at = excluded.seen_at, machine = excluded.machine, settings = excluded.settings,
+		closure = excluded.closure`,
+		node.Name, int64(node.State), node.SeenAt, c.wire(node.Machine), c.wire(node.Settings), c.wire(node.Closure))
 }
 
 func (c *conn) putShare(share *core.Share) {
@@ -126,10 +135,11 @@ func (c *conn) putShare(share *core.Share) {
 		c.exec(`DELETE FROM shares WHERE job = ? AND id = ?`, share.JobID, share.ID)
 		return
 	}
-	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	c.exec(`INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (job, id) DO UPDATE SET passage = excluded.passage, calls = excluded.calls, init_time = excluded.init_time, stopping = excluded.stopping,
-		evicted = excluded.evicted, batches = excluded.batches`,
-		share.JobID, share.ID, share.Node, c.json(&share.Slice), c.json(&share.Passage), share.Revision, int64(share.Calls), share.InitTime, share.Stopping, share.Evicted, c.json(share.Batches))
+		evicted = excluded.evicted, frozen_at = excluded.frozen_at, batches = excluded.batches`,
+		share.JobID, share.ID, share.Node, c.json(&share.Slice), c.json(&share.Passage), share.Revision, int64(share.Calls), share.InitTime, share.Stopping, share.Evicted,
+		share.FrozenAt, c.json(share.Batches))
 }
 
 func (c *conn) putWaiting(change core.WaitingChange) {

@@ -3,32 +3,43 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"iter"
+	"math"
 	"slices"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/core"
 )
 
-const jobColumns = `id, owner, request_key, environment, submitted_at, ended_at, removed,
-	total, item_bytes, sealed, results, next, waiting, running, succeeded, failed, halt, reason,
-	started_at, run_time, cpu_time, peak_memory, retry_key, revision, stored, evictions, lost_time, evicted_for, gang_attempt, joined_at, spec`
+// changingColumns begins as core.Sums does.
+const (
+	changingColumns = `total, succeeded, failed, waiting, running, paused, skipped, broken, run_time, cpu_time, evictions, lost_time, stored,
+		item_bytes, results, next, halt, started_at, peak_memory, revision, rare`
+	changingValues = `?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?`
+	jobColumns     = changingColumns + `, id, owner, request_key, environment, submitted_at, parent, last, ended_at, removed, spec`
+)
 
 func (c *conn) putJob(j *core.Job) {
-	changing := []any{
-		j.Total, j.ItemBytes, j.Sealed, j.Results, j.Next, j.Waiting, j.Running, j.Succeeded, j.Failed, int64(j.Halt), j.Reason,
-		j.StartedAt, j.RunTime, j.CPUTime, j.PeakMemory, j.RetryKey, j.Revision, j.Stored, j.Evictions, j.LostTime, j.EvictedFor, int64(j.GangAttempt), j.JoinedAt,
+	values, rare := make([]any, 0, 34), any("")
+	for _, sum := range j.Columns() {
+		values = append(values, *sum)
 	}
+	if j.Rare != (core.Rare{}) {
+		rare = c.json(&j.Rare)
+	}
+	values = append(values, j.ItemBytes, j.Results, j.Next, int64(j.Halt), j.StartedAt, j.PeakMemory, j.Revision, rare, j.ID)
 	shared := len(j.Spec.GetReaders())+len(j.Spec.GetControllers()) > 0
 	if j.StoredRevision < 0 {
-		fixed := []any{j.ID, j.User, j.Key, j.Environment, j.SubmittedAt, j.EndedAt, j.Removed}
-		c.exec(`INSERT INTO jobs (`+jobColumns+`, project, shared)
-			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-			slices.Concat(fixed, changing, []any{c.wire(j.Spec), j.Spec.GetProject(), shared})...)
+		c.exec(`INSERT INTO jobs (`+jobColumns+`, project, shared) VALUES (`+changingValues+`, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			append(values, j.User, j.Key, j.Environment, j.SubmittedAt, j.Parent, j.Last, j.EndedAt, j.Removed, c.wire(j.Spec), j.Spec.GetProject(), shared)...)
+		for _, after := range j.Spec.GetAfter() {
+			if j.Parent == 0 {
+				c.exec(`INSERT INTO follows VALUES (?, ?)`, j.ID, after.GetJob())
+			}
+		}
 	} else {
-		c.exec(`UPDATE jobs SET total = ?, item_bytes = ?, sealed = ?, results = ?, next = ?, waiting = ?, running = ?, succeeded = ?, failed = ?,
-			halt = ?, reason = ?, started_at = ?, run_time = ?, cpu_time = ?, peak_memory = ?, retry_key = ?, revision = ?,
-			stored = ?, evictions = ?, lost_time = ?, evicted_for = ?, gang_attempt = ?, joined_at = ? WHERE id = ?`, append(changing, j.ID)...)
+		c.exec(`UPDATE jobs SET (`+changingColumns+`) = (`+changingValues+`) WHERE id = ?`, values...)
 		// Setting an indexed column rewrites its index, even to the same value.
 		c.exec(`UPDATE jobs SET ended_at = ?1, removed = ?2 WHERE id = ?3 AND (ended_at <> ?1 OR removed <> ?2)`, j.EndedAt, j.Removed, j.ID)
 		if j.StoredRevision != j.Revision {
@@ -42,14 +53,19 @@ func (c *conn) putJob(j *core.Job) {
 func (c *conn) jobs(where string, args ...any) iter.Seq[*core.Job] {
 	return func(yield func(*core.Job) bool) {
 		var j core.Job
-		var spec []byte
-		for range c.query(`SELECT `+jobColumns+` FROM jobs `+where, args...).each(
-			&j.ID, &j.User, &j.Key, &j.Environment, &j.SubmittedAt, &j.EndedAt, &j.Removed,
-			&j.Total, &j.ItemBytes, &j.Sealed, &j.Results, &j.Next, &j.Waiting, &j.Running, &j.Succeeded, &j.Failed, (*int32)(&j.Halt), &j.Reason,
-			&j.StartedAt, &j.RunTime, &j.CPUTime, &j.PeakMemory, &j.RetryKey, &j.Revision,
-			&j.Stored, &j.Evictions, &j.LostTime, &j.EvictedFor, &j.GangAttempt, &j.JoinedAt, &spec) {
-			j.Spec, j.StoredRevision = unwire[api.JobSpec](c, spec), j.Revision
-			if !yield(new(j)) {
+		var rare, spec []byte
+		var into []any
+		for _, sum := range j.Columns() {
+			into = append(into, sum)
+		}
+		into = append(into, &j.ItemBytes, &j.Results, &j.Next, (*int32)(&j.Halt), &j.StartedAt, &j.PeakMemory, &j.Revision, &rare,
+			&j.ID, &j.User, &j.Key, &j.Environment, &j.SubmittedAt, &j.Parent, &j.Last, &j.EndedAt, &j.Removed, &spec)
+		for range c.query(`SELECT `+jobColumns+` FROM jobs `+where, args...).each(into...) {
+			job := new(j)
+			if job.Spec, job.StoredRevision = unwire[api.JobSpec](c, spec), j.Revision; len(rare) > 0 {
+				c.ok(json.Unmarshal(rare, &job.Rare))
+			}
+			if !yield(job) {
 				return
 			}
 		}
@@ -75,6 +91,41 @@ func (s *Store) Job(ctx context.Context, id int64) (job *core.Job, err error) {
 func (s *Store) WriterJob(id int64) (*core.Job, error) {
 	job := s.writer.job(id)
 	return job, s.writer.takeError()
+}
+
+// WriterSucceeded returns the tasks of a job that have, in no order. It belongs to the writer.
+func (s *Store) WriterSucceeded(job *core.Job) (tasks []core.Span, err error) {
+	if job.Succeeded == 0 || job.Succeeded == job.Total {
+		return []core.Span{{Count: job.Succeeded}}, nil
+	}
+	var first, last int64
+	for range s.writer.query(`SELECT position, position FROM attempts WHERE job = ?1 AND state = 4
+		UNION ALL SELECT first, last FROM results WHERE job = ?1 AND `+isAnswered, job.ID).each(&first, &last) {
+		if n := len(tasks); n > 0 && tasks[n-1].End() == first {
+			tasks[n-1].Count += last + 1 - first
+		} else {
+			tasks = append(tasks, core.Span{First: first, Count: last + 1 - first})
+		}
+	}
+	return tasks, s.writer.takeError()
+}
+
+// Steps returns all within a job, in order.
+func (s *Store) Steps(ctx context.Context, job *core.Job) (steps []*core.Job, err error) {
+	if job.Last != 0 {
+		err = s.snapshot(ctx, func(c *conn) {
+			steps = slices.Collect(c.jobs(`WHERE id > ? AND id <= ? ORDER BY id`, job.ID, job.Last))
+		})
+	}
+	return steps, err
+}
+
+// Followers returns the jobs that follow a job or one of its steps, and are no steps themselves.
+func (s *Store) Followers(ctx context.Context, job *core.Job) (jobs []*core.Job, err error) {
+	err = s.snapshot(ctx, func(c *conn) {
+		jobs = slices.Collect(c.jobs(`WHERE id IN (SELECT job FROM follows WHERE followed BETWEEN ? AND ?) AND NOT removed`, job.ID, max(job.ID, job.Last)))
+	})
+	return jobs, err
 }
 
 // JobByKey returns the number of the job that was submitted with a key, or 0. It belongs to the writer.
@@ -103,6 +154,9 @@ type JobQuery struct {
 	Anyone   bool
 	User     string
 	Projects []string
+	// Steps are left out unless this is set. If Last is, so are jobs with higher numbers.
+	Steps bool
+	Last  int64
 	// Wanted has the last word on each.
 	Wanted func(*core.Job) bool
 }
@@ -111,18 +165,21 @@ type JobQuery struct {
 const mayBeSeen = `(?1 OR owner = ?2 OR shared OR project IN (SELECT value FROM json_each(?3))) AND NOT removed`
 
 func (c *conn) visibleJobs(q JobQuery, where string, args ...any) iter.Seq[*core.Job] {
+	if !q.Steps {
+		where = `parent = 0 AND ` + where
+	}
 	return c.jobs(`WHERE `+mayBeSeen+` AND `+where, append([]any{q.Anyone, q.User, c.json(q.Projects)}, args...)...)
 }
 
 // Jobs returns the selected jobs of a page after a number, in order, and where the next page begins, or 0. Unless all is
 // set it has only those that have not ended.
 func (s *Store) Jobs(ctx context.Context, q JobQuery, after int64, all bool) (jobs []*core.Job, next int64, err error) {
-	where := `id > ?4 ORDER BY id LIMIT ?5`
+	where := `id > ?4 AND id <= ?6 ORDER BY id LIMIT ?5`
 	if !all {
 		where = `ended_at = 0 AND ` + where
 	}
 	err = s.snapshot(ctx, func(c *conn) {
-		if jobs = slices.Collect(c.visibleJobs(q, where, after, pageRows)); len(jobs) == pageRows {
+		if jobs = slices.Collect(c.visibleJobs(q, where, after, pageRows, cmp.Or(q.Last, math.MaxInt64))); len(jobs) == pageRows {
 			next = jobs[pageRows-1].ID
 		}
 	})

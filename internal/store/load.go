@@ -28,14 +28,15 @@ func (s *Store) Load(owner *api.User) (*State, error) {
 	state := &State{}
 	return state, s.writer.transaction("BEGIN IMMEDIATE", func(c *conn) {
 		var purged int64
-		if !c.query(`SELECT id, epoch, purged_job, owner, certificate FROM cluster`).first(&state.ID, &state.Epoch, &purged, &state.Owner, &state.Certificate) {
+		var brakes []byte
+		if !c.query(`SELECT id, epoch, purged_job, owner, certificate, brakes FROM cluster`).first(&state.ID, &state.Epoch, &purged, &state.Owner, &state.Certificate, &brakes) {
 			certificate, err := auth.NewCertificate()
 			c.ok(err)
 			state.ID, state.Owner, state.Certificate = rand.Text(), owner.GetName(), certificate
-			c.exec(`INSERT INTO cluster VALUES (?, 0, 0, ?, ?)`, state.ID, state.Owner, certificate)
+			c.exec(`INSERT INTO cluster VALUES (?, 0, 0, ?, ?, NULL)`, state.ID, state.Owner, certificate)
 			c.putAdmin(&Admin{Members: []*api.User{owner}})
 		}
-		state.Epoch = core.NextEpoch(state.Epoch, time.Now())
+		state.Epoch, state.Brakes = core.NextEpoch(state.Epoch, time.Now()), unwire[api.Brakes](c, brakes)
 		c.exec(`UPDATE cluster SET epoch = ?`, state.Epoch)
 		c.query(`SELECT coalesce(max(id), 0) FROM jobs`).first(&state.LastJob)
 		state.LastJob = max(state.LastJob, purged)
@@ -72,11 +73,14 @@ func (c *conn) nodes() (nodes []*core.Node) {
 	var name string
 	var state int32
 	var seenAt int64
-	var machine, settings []byte
-	for range c.query(`SELECT name, state, seen_at, machine, settings FROM nodes`).each(&name, &state, &seenAt, &machine, &settings) {
+	var machine, settings, closure []byte
+	for range c.query(`SELECT name, state, seen_at, machine, settings, closure FROM nodes`).each(&name, &state, &seenAt, &machine, &settings, &closure) {
 		node := &core.Node{Name: name, State: api.NodeState(state), SeenAt: seenAt, Settings: unwire[api.NodeSettings](c, settings)}
 		if len(machine) > 0 {
 			node.Machine = unwire[api.Machine](c, machine)
+		}
+		if len(closure) > 0 {
+			node.Closure = unwire[api.Closure](c, closure)
 		}
 		nodes = append(nodes, node)
 	}
@@ -86,8 +90,8 @@ func (c *conn) nodes() (nodes []*core.Node) {
 func (c *conn) shares(where string, args ...any) (shares []*core.Share) {
 	var s core.Share
 	var slice, passage, batches []byte
-	for range c.query(`SELECT job, id, node, slice, passage, revision, calls, init_time, stopping, evicted, batches FROM shares `+where, args...).each(
-		&s.JobID, &s.ID, &s.Node, &slice, &passage, &s.Revision, &s.Calls, &s.InitTime, &s.Stopping, &s.Evicted, &batches) {
+	for range c.query(`SELECT job, id, node, slice, passage, revision, calls, init_time, stopping, evicted, frozen_at, batches FROM shares `+where, args...).each(
+		&s.JobID, &s.ID, &s.Node, &slice, &passage, &s.Revision, &s.Calls, &s.InitTime, &s.Stopping, &s.Evicted, &s.FrozenAt, &batches) {
 		share := new(s)
 		c.ok(json.Unmarshal(slice, &share.Slice))
 		c.ok(json.Unmarshal(passage, &share.Passage))

@@ -4,12 +4,10 @@ import (
 	"context"
 )
 
-// Purge deletes a removed job's rows over as many commits as it takes, so that none of them is long.
+// Purge deletes some of a removed job's rows, and with the last of them the job, so that no commit is long.
 type Purge struct {
 	Job int64
-	// Done is set by the commit that deletes the job itself.
-	Done bool
-	// Blobs is then the blobs that the job used. Other jobs may use them too.
+	// Blobs is set by the commit, to those of the rows that it deleted. Other rows may use them too.
 	Blobs []string
 }
 
@@ -24,6 +22,8 @@ func (c *conn) purge(purge *Purge) {
 		{"results", "rowid"},
 		{"printed", "id"},
 		{"job_files", "job, file"},
+		{"archives", "job, position, attempt, number"},
+		{"follows", "job, followed"},
 	} {
 		if c.exec(`DELETE FROM `+table.name+` WHERE (`+table.key+`) IN (SELECT `+table.key+` FROM `+table.name+` WHERE job = ? LIMIT ?)`,
 			purge.Job, purgeRows) == purgeRows {
@@ -31,27 +31,51 @@ func (c *conn) purge(purge *Purge) {
 		}
 	}
 	var name, environment string
+	for n := range c.query(`DELETE FROM archive_parts WHERE rowid IN (SELECT rowid FROM archive_parts WHERE job = ? LIMIT ?) RETURNING blob`,
+		purge.Job, purgeRows).each(&name) {
+		if purge.Blobs = append(purge.Blobs, name); n == purgeRows {
+			return
+		}
+	}
 	for range c.query(`DELETE FROM blobs WHERE job = ? RETURNING name`, purge.Job).each(&name) {
 		purge.Blobs = append(purge.Blobs, name)
 	}
 	c.query(`DELETE FROM jobs WHERE id = ? RETURNING environment`, purge.Job).first(&environment)
 	c.exec(`DELETE FROM environments WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM jobs WHERE environment = ?)`, environment, environment)
 	c.exec(`UPDATE cluster SET purged_job = ? WHERE purged_job < ?`, purge.Job, purge.Job)
-	purge.Done = true
 }
 
-// Purgeable returns a job that was removed and has ended, or 0.
-func (s *Store) Purgeable(ctx context.Context) (job int64, err error) {
+// Purgeable returns some of the jobs that were removed and have ended. Only one that is small has others with it.
+func (s *Store) Purgeable(ctx context.Context) (purges []*Purge, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
-		c.query(`SELECT id FROM jobs INDEXED BY jobs_removed WHERE removed AND ended_at <> 0 LIMIT 1`).first(&job)
+		var job, tasks, sum int64
+		for range c.query(`SELECT id, total FROM jobs INDEXED BY jobs_removed WHERE removed AND ended_at <> 0 LIMIT 64`).each(&job, &tasks) {
+			if purges, sum = append(purges, &Purge{Job: job}), sum+tasks; sum > purgeRows {
+				return
+			}
+		}
 	})
-	return job, err
+	return purges, err
 }
 
-// BlobUsed says whether any job or file has bytes in a blob.
+// Expired returns some of the jobs that ended before a time, are no steps, and are followed by no live job.
+func (s *Store) Expired(ctx context.Context, before int64) (ids []int64, err error) {
+	err = s.snapshot(ctx, func(c *conn) {
+		var id int64
+		for range c.query(`SELECT id FROM jobs AS old WHERE ended_at BETWEEN 1 AND ? AND parent = 0 AND NOT removed AND NOT EXISTS (
+			SELECT 1 FROM follows JOIN jobs ON jobs.id = follows.job WHERE followed BETWEEN old.id AND max(old.id, old.last) AND jobs.ended_at = 0
+			) LIMIT 64`, before).each(&id) {
+			ids = append(ids, id)
+		}
+	})
+	return ids, err
+}
+
+// BlobUsed says whether any job, file or archive has bytes in a blob.
 func (s *Store) BlobUsed(ctx context.Context, name string) (used bool, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
-		used = c.query(`SELECT 1 FROM blobs WHERE name = ? UNION ALL SELECT 1 FROM files WHERE blob = ? LIMIT 1`, name, name).first(new(int))
+		used = c.query(`SELECT 1 FROM blobs WHERE name = ?1 UNION ALL SELECT 1 FROM files WHERE blob = ?1
+			UNION ALL SELECT 1 FROM archive_parts WHERE blob = ?1 AND blob <> '' LIMIT 1`, name).first(new(int))
 	})
 	return used, err
 }

@@ -33,6 +33,10 @@ func (c *conn) putResult(result core.Result, extent Extent) {
 // which is what having no result comes to mean.
 func (c *conn) reopenResults(tasks core.Reopened) {
 	end := tasks.First + tasks.Count
+	if tasks.Succeeded {
+		c.exec(`DELETE FROM results WHERE job = ?`, tasks.Job) // the whole job runs again
+		return
+	}
 	last := end
 	c.query(`SELECT last FROM results INDEXED BY results_unsuccessful WHERE job = ? AND last >= ? AND `+isUnsuccessful+` ORDER BY last LIMIT 1`,
 		tasks.Job, end).first(&last)

@@ -16,7 +16,8 @@ import (
 
 	"github.com/pressly/goose/v3"
 	"golang.org/x/sys/unix"
-	_ "modernc.org/sqlite" // the driver
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
 
 //go:embed migrations/*.sql
@@ -62,7 +63,7 @@ func (s *Store) open(path string) error {
 		return err
 	}
 	// synchronous=FULL syncs the log at every commit; on macOS only fullfsync reaches the disk.
-	pragmas := url.Values{"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(1)", "journal_size_limit(67108864)", "wal_autocheckpoint(8000)"}}
+	pragmas := url.Values{"_pragma": {"busy_timeout(10000)", "auto_vacuum(INCREMENTAL)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(1)", "journal_size_limit(67108864)", "wal_autocheckpoint(8000)"}}
 	if s.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String()); err != nil {
 		return err
 	}
@@ -173,4 +174,19 @@ func (s *Store) checkpoint() {
 		}()
 	default:
 	}
+}
+
+// IsFull says whether an error means that the disk is.
+func IsFull(err error) bool {
+	failure, ok := errors.AsType[*sqlite.Error](err)
+	return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || ok && (failure.Code() == sqlite3.SQLITE_FULL || failure.Code() == sqlite3.SQLITE_IOERR_SHMSIZE)
+}
+
+// Shrink gives some of the pages that hold nothing back to the disk, and the log's. It belongs to the writer.
+func (s *Store) Shrink() error {
+	for range s.writer.query(`PRAGMA incremental_vacuum(2048)`).each() {
+		continue // each row is a page
+	}
+	s.writer.exec(`PRAGMA wal_checkpoint(TRUNCATE)`)
+	return s.writer.takeError()
 }

@@ -83,12 +83,15 @@ func (c *conn) liveRuns(job *core.Job, from, to int64) ([]Run, int64) {
 	if job.EndedAt != 0 {
 		return nil, to
 	}
-	waits := func(first, count int64) Run {
+	waits := func(first, count int64, paused bool) Run {
+		if paused || job.Pause != api.Pause_PAUSE_NONE {
+			return Run{First: first, Count: count, State: api.State_STATE_PAUSED, Live: true}
+		}
 		return Run{First: first, Count: count, State: api.State_STATE_WAITING, Live: true}
 	}
-	runs := []Run{waits(job.Next, job.Total-job.Next)}
+	runs := []Run{waits(job.Next, job.Total-job.Next, false)}
 	for i, row := range c.waiting(`WHERE job = ? AND last >= ? ORDER BY last LIMIT ?`, job.ID, from, pageRows) {
-		runs = append(runs, waits(row.Waiting.First, row.Waiting.Count))
+		runs = append(runs, waits(row.Waiting.First, row.Waiting.Count, row.Waiting.Paused))
 		if i == pageRows-1 {
 			to = min(to, row.Waiting.End())
 		}
@@ -96,7 +99,7 @@ func (c *conn) liveRuns(job *core.Job, from, to int64) ([]Run, int64) {
 	for _, share := range c.shares(`WHERE job = ?`, job.ID) {
 		free := share.Slots()
 		for _, batch := range share.Batches {
-			rest := waits(batch.First, batch.Count)
+			rest := waits(batch.First, batch.Count, false)
 			if batch.Cancelled {
 				rest.State = api.State_STATE_CANCELLED
 			}
@@ -104,7 +107,9 @@ func (c *conn) liveRuns(job *core.Job, from, to int64) ([]Run, int64) {
 				head := Run{First: rest.First, Count: 1, State: rest.State, Live: true, Share: share.ID, PID: batch.PID}
 				head.Attempt = &api.Attempt{Number: batch.Attempts + 1, Node: share.Node, StartedAt: batch.StartedAt}
 				if free > 0 && !batch.Cancelled {
-					head.State, free = api.State_STATE_RUNNING, free-1
+					if head.State, free = api.State_STATE_RUNNING, free-1; share.FrozenAt != 0 {
+						head.State = api.State_STATE_PAUSED
+					}
 				}
 				runs = append(runs, head)
 				rest.First, rest.Count = rest.First+1, rest.Count-1

@@ -10,7 +10,9 @@ CREATE TABLE cluster (
     purged_job  BIGINT NOT NULL,
     owner       TEXT   NOT NULL,
     -- The TLS certificate and its key, in PEM.
-    certificate BLOB   NOT NULL
+    certificate BLOB   NOT NULL,
+    -- skep.v1.Brakes
+    brakes      BLOB
 );
 
 CREATE TABLE credentials (
@@ -64,7 +66,9 @@ CREATE TABLE nodes (
     -- skep.v1.Machine, or empty before the node's first hello.
     machine  BLOB,
     -- skep.v1.NodeSettings
-    settings BLOB
+    settings BLOB,
+    -- skep.v1.Closure
+    closure  BLOB
 ) WITHOUT ROWID;
 
 CREATE TABLE environments (
@@ -79,32 +83,34 @@ CREATE TABLE jobs (
     request_key  TEXT    NOT NULL,
     environment  TEXT    NOT NULL,
     submitted_at BIGINT  NOT NULL,
+    -- The job of which it is a step, and the last step within it, or 0.
+    parent       BIGINT  NOT NULL,
+    last         BIGINT  NOT NULL,
+    ended_at     BIGINT  NOT NULL,
+    removed      BOOLEAN NOT NULL,
 
     total        BIGINT  NOT NULL,
-    item_bytes   BIGINT  NOT NULL,
-    sealed       BOOLEAN NOT NULL,
-    results      BIGINT  NOT NULL,
-    next         BIGINT  NOT NULL,
-    waiting      BIGINT  NOT NULL,
-    running      BIGINT  NOT NULL,
     succeeded    BIGINT  NOT NULL,
     failed       BIGINT  NOT NULL,
-    halt         INTEGER NOT NULL,
-    reason       TEXT    NOT NULL,
-    removed      BOOLEAN NOT NULL,
-    started_at   BIGINT  NOT NULL,
-    ended_at     BIGINT  NOT NULL,
+    waiting      BIGINT  NOT NULL,
+    running      BIGINT  NOT NULL,
+    paused       BIGINT  NOT NULL,
+    skipped      BIGINT  NOT NULL,
+    broken       BIGINT  NOT NULL,
     run_time     BIGINT  NOT NULL,
     cpu_time     BIGINT  NOT NULL,
-    peak_memory  BIGINT  NOT NULL,
-    retry_key    TEXT    NOT NULL,
-    revision     BIGINT  NOT NULL,
-    stored       BIGINT  NOT NULL,
     evictions    BIGINT  NOT NULL,
     lost_time    BIGINT  NOT NULL,
-    evicted_for  TEXT    NOT NULL,
-    gang_attempt INTEGER NOT NULL,
-    joined_at    BIGINT  NOT NULL,
+    stored       BIGINT  NOT NULL,
+    item_bytes   BIGINT  NOT NULL,
+    results      BIGINT  NOT NULL,
+    next         BIGINT  NOT NULL,
+    halt         INTEGER NOT NULL,
+    started_at   BIGINT  NOT NULL,
+    peak_memory  BIGINT  NOT NULL,
+    revision     BIGINT  NOT NULL,
+    -- core.Rare, in JSON, or empty
+    rare         TEXT    NOT NULL,
 
     -- These two repeat the spec, so that a listing can pass over other people's jobs in the index.
     project      TEXT    NOT NULL,
@@ -113,9 +119,17 @@ CREATE TABLE jobs (
     spec         BLOB    NOT NULL
 );
 CREATE UNIQUE INDEX jobs_by_key ON jobs (request_key, owner) WHERE request_key <> '';
-CREATE INDEX jobs_by_end ON jobs (ended_at, id, owner, project, shared);
+CREATE INDEX jobs_by_end ON jobs (ended_at, id, owner, project, shared, parent);
 CREATE INDEX jobs_by_environment ON jobs (environment);
 CREATE INDEX jobs_removed ON jobs (id) WHERE removed;
+
+-- Which jobs follow which, other than as steps of one.
+CREATE TABLE follows (
+    job      BIGINT NOT NULL,
+    followed BIGINT NOT NULL,
+    PRIMARY KEY (job, followed)
+) WITHOUT ROWID;
+CREATE INDEX follows_by_followed ON follows (followed);
 
 -- Pages of listed items, each a skep.v1.Values. Here and in chunks, the bytes are either in data, or
 -- are size bytes of a blob from blob_start on.
@@ -152,6 +166,7 @@ CREATE TABLE shares (
     init_time  BIGINT  NOT NULL,
     stopping   BOOLEAN NOT NULL,
     evicted    TEXT    NOT NULL,
+    frozen_at  BIGINT  NOT NULL,
     -- A list of core.Batch, in JSON
     batches    TEXT    NOT NULL,
     PRIMARY KEY (job, id)
@@ -183,6 +198,36 @@ CREATE TABLE chunks (
     data       BLOB,
     PRIMARY KEY (job, position, attempt, stream, stop)
 );
+
+-- Tar archives of an attempt's checkpoints and collected files. One counts only if it is whole and not obsolete.
+CREATE TABLE archives (
+    job        BIGINT  NOT NULL,
+    position   BIGINT  NOT NULL,
+    attempt    INTEGER NOT NULL,
+    number     INTEGER NOT NULL,
+    checkpoint BOOLEAN NOT NULL,
+    whole      BOOLEAN NOT NULL,
+    obsolete   BOOLEAN NOT NULL,
+    -- The bytes that were counted against the job for it.
+    counted    BIGINT  NOT NULL,
+    PRIMARY KEY (job, position, attempt, number)
+) WITHOUT ROWID;
+CREATE INDEX archives_obsolete ON archives (job) WHERE obsolete;
+
+-- Their bytes, as in chunks. Their blobs hold nothing else, and have no row in blobs.
+CREATE TABLE archive_parts (
+    job        BIGINT  NOT NULL,
+    position   BIGINT  NOT NULL,
+    attempt    INTEGER NOT NULL,
+    number     INTEGER NOT NULL,
+    stop       BIGINT  NOT NULL,
+    size       BIGINT  NOT NULL,
+    blob       TEXT    NOT NULL,
+    blob_start BIGINT  NOT NULL,
+    data       BLOB,
+    PRIMARY KEY (job, position, attempt, number, stop)
+);
+CREATE INDEX archive_parts_by_blob ON archive_parts (blob) WHERE blob <> '';
 
 -- How a worker job's tasks ended, in the order in which they did. A row whose base is not -1 holds the answers
 -- to calls that succeeded, as a skep.v1.Values whose first is for that position, and is their only record.
@@ -238,7 +283,7 @@ CREATE TABLE job_files (
 CREATE INDEX job_files_manifests ON job_files (job, file) WHERE manifest;
 CREATE INDEX job_files_by_file ON job_files (file);
 
--- Which jobs have bytes in which blobs. A blob with no row here or in files can be deleted.
+-- Which jobs have bytes in which blobs. A blob with no row here, in files or in archive_parts can be deleted.
 CREATE TABLE blobs (
     job  BIGINT NOT NULL,
     name TEXT   NOT NULL,

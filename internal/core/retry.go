@@ -1,0 +1,93 @@
+package core
+
+import (
+	"slices"
+
+	"github.com/skep/skep/api"
+)
+
+// Retry is a request to run tasks of one job again.
+type Retry struct {
+	Job  *Job
+	Edit *api.Edit
+	// Whole is set if even those that had succeeded are among them.
+	Whole bool
+
+	tasks  []Span
+	failed int64
+}
+
+// Add includes tasks, in ascending order. They must have ended, and be in no share.
+func (r *Retry) Add(first, count int64, attempts int32, state api.State) {
+	if state == api.State_STATE_FAILED {
+		r.failed += count
+	}
+	if n := len(r.tasks); n > 0 && r.tasks[n-1].End() == first && r.tasks[n-1].Attempts == attempts {
+		r.tasks[n-1].Count += count
+	} else {
+		r.tasks = append(r.tasks, Span{First: first, Count: count, Attempts: attempts})
+	}
+}
+
+// Count counts its tasks.
+func (r *Retry) Count() (count int64) {
+	for _, tasks := range r.tasks {
+		count += tasks.Count
+	}
+	return count
+}
+
+// Retry makes tasks wait again, with their retries renewed, in all of some jobs or in none. named is the job of the
+// request, which may have those as steps, and remembers its key.
+func (c *Core) Retry(named *Job, key string, retries ...*Retry) error {
+	jobs, edits := make([]*Job, len(retries)), map[*Job]*api.Edit{}
+	for i, retry := range retries {
+		job := retry.Job
+		if job.halted() && job.shares.Len() > 0 {
+			return refuse("job %d still has tasks that are ending; `skep wait %d`, then retry", job.ID, job.ID)
+		}
+		jobs[i], edits[job] = job, forStep(retry.Edit, job != named)
+	}
+	if err := c.user(named.User).checkJobs(); err != nil && named.EndedAt != 0 {
+		return err
+	}
+	specs, err := c.editAll(jobs, func(job *Job) *api.Edit { return edits[job] })
+	if err != nil {
+		return err
+	}
+	c.revive(named)
+	named.RetryKey = key
+	var reopened []*Job
+	for i, retry := range retries {
+		job := retry.Job
+		job.Sealed = job.Sealed || job.Spec.GetOpen() && !job.open() // its client has gone, and will not be back to seal it
+		c.replaceSpec(job, specs[i])
+		for above := job; above != nil && (above == job || above.EndedAt != 0 || above.halted()); above = c.jobs[above.Parent] {
+			if above.EndedAt != 0 {
+				above.Blocked, above.Pause = above.graph != nil, unpaused
+			}
+			above.Halt, above.Reason, above.Doomed, above.EndedAt = api.State_STATE_UNSPECIFIED, "", false, 0
+			reopened = append(reopened, above)
+			c.touchJob(above)
+		}
+		c.reopen(retry)
+	}
+	slices.SortFunc(reopened, byID)
+	c.followAll(reopened)
+	return nil
+}
+
+func (c *Core) reopen(retry *Retry) {
+	job := retry.Job
+	if job.Failed, job.Skipped = job.Failed-retry.failed, 0; retry.Whole {
+		job.Succeeded = 0
+		delete(c.pending.past, job.ID)
+		c.discard(job, 0, job.Total, false)
+	}
+	for _, tasks := range retry.tasks {
+		c.enqueue(job, Waiting{Span: tasks, Awaits: job.awaited()})
+		if tasks.Attempts > 0 || job.workers != nil {
+			c.pending.Reopened = append(c.pending.Reopened, Reopened{Job: job.ID, First: tasks.First, Count: tasks.Count, Succeeded: retry.Whole})
+		}
+	}
+}
