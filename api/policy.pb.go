@@ -694,7 +694,7 @@ type Project struct {
 	Owner    string                 `protobuf:"bytes,2,opt,name=owner" json:"owner,omitempty"`
 	Members  []string               `protobuf:"bytes,3,rep,name=members" json:"members,omitempty"`
 	Groups   []string               `protobuf:"bytes,4,rep,name=groups" json:"groups,omitempty"`
-	Everyone bool                   `protobuf:"varint,5,opt,name=everyone" json:"everyone,omitempty"`
+	Everyone *bool                  `protobuf:"varint,5,opt,name=everyone" json:"everyone,omitempty"`
 	// Without these it has its parent's grants or, at the top, the default pool and no special class.
 	Pools         *Names  `protobuf:"bytes,6,opt,name=pools" json:"pools,omitempty"`
 	Classes       *Names  `protobuf:"bytes,7,opt,name=classes" json:"classes,omitempty"`
@@ -766,8 +766,8 @@ func (x *Project) GetGroups() []string {
 }
 
 func (x *Project) GetEveryone() bool {
-	if x != nil {
-		return x.Everyone
+	if x != nil && x.Everyone != nil {
+		return *x.Everyone
 	}
 	return false
 }
@@ -1140,13 +1140,13 @@ const file_policy_proto_rawDesc = "" +
 	"\bpriority\x18\x01 \x01(\x03B\x05\xaa\x01\x02\b\x01R\bpriority\x12\x16\n" +
 	"\x06policy\x18\x02 \x01(\tR\x06policy\x12-\n" +
 	"\bdefaults\x18\x03 \x01(\v2\x11.skep.v1.DefaultsR\bdefaults\x12\x1e\n" +
-	"\vmax_time_ns\x18\x04 \x01(\x03R\tmaxTimeNs\"\xf5\x02\n" +
+	"\vmax_time_ns\x18\x04 \x01(\x03R\tmaxTimeNs\"\xfc\x02\n" +
 	"\aProject\x12\x16\n" +
 	"\x06parent\x18\x01 \x01(\tR\x06parent\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x18\n" +
 	"\amembers\x18\x03 \x03(\tR\amembers\x12\x16\n" +
-	"\x06groups\x18\x04 \x03(\tR\x06groups\x12\x1a\n" +
-	"\beveryone\x18\x05 \x01(\bR\beveryone\x12$\n" +
+	"\x06groups\x18\x04 \x03(\tR\x06groups\x12!\n" +
+	"\beveryone\x18\x05 \x01(\bB\x05\xaa\x01\x02\b\x01R\beveryone\x12$\n" +
 	"\x05pools\x18\x06 \x01(\v2\x0e.skep.v1.NamesR\x05pools\x12(\n" +
 	"\aclasses\x18\a \x01(\v2\x0e.skep.v1.NamesR\aclasses\x12\x16\n" +
 	"\x06weight\x18\b \x01(\x03R\x06weight\x12-\n" +

@@ -60,6 +60,12 @@ func (s *simulation) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for _, file := range append(s.policies, s.log) {
+		in, _ := os.Stat(file)
+		if out, err := os.Stat(s.schedule); err == nil && in != nil && os.SameFile(in, out) {
+			return fmt.Errorf("--schedule would overwrite %s", file)
+		}
+	}
 	read := s.readHistory
 	if s.log != "" {
 		read = s.readLog
@@ -214,7 +220,7 @@ func (s *simulation) print(w *sim.Workload, outcomes []*sim.Outcome) error {
 		shown = append(shown, simJSON{orNull(user), recorded[user], today[user], proposed[user]})
 	}
 	if w.Skipped > 0 {
-		say("skipped %s with no run time, or with no processors or more than there are", spec.Count(int64(w.Skipped), "job"))
+		say("skipped %s that never ran, or that no node here could run", spec.Count(int64(w.Skipped), "job"))
 	}
 	for i, outcome := range outcomes {
 		if unrun := slices.Collect(maps.Keys(outcome.Unrun)); len(unrun) > 0 {

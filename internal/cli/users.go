@@ -200,7 +200,10 @@ Those who are already users with that account only join the group. An account wi
 
 func importUser(ctx context.Context, c *client.Client, known []*api.UserStatus, account, group string, valid time.Duration) error {
 	name, _, _ := strings.Cut(account, "@")
-	i := slices.IndexFunc(known, func(status *api.UserStatus) bool { return status.GetUser().GetName() == name })
+	i := slices.IndexFunc(known, func(status *api.UserStatus) bool { return status.GetUser().GetUnix() == account })
+	if i < 0 {
+		i = slices.IndexFunc(known, func(status *api.UserStatus) bool { return status.GetUser().GetName() == name })
+	}
 	if err := spec.ValidateName("user", name); err != nil {
 		say("left out: %v", err)
 		return nil

@@ -26,6 +26,9 @@ func (c *Core) Admit(name string, job *api.JobSpec, tasks, bytes int64) (notice 
 		return "", err
 	}
 	notice, err = c.checkPossible(name, job, tasks)
+	if over := job.GetSpread(); notice == "" && over != "" && over != sched.OverNodes && !slices.ContainsFunc(c.nodes.Values(), func(n *Node) bool { return n.entry.Labels[over] != "" }) {
+		notice = fmt.Sprintf("no node has a label %.100q to spread over; --spread node spreads over nodes", over)
+	}
 	if notice == "" && user.account.GetUnix() == "" && c.rooted > 0 {
 		notice = fmt.Sprintf("%s has no Unix account on the nodes, so tasks run under a private user id, in an empty scratch folder; --ship sends files there", name)
 	}
@@ -40,10 +43,11 @@ func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice
 	if shape.Gang {
 		members = tasks
 	}
-	for _, budget := range c.termsOf(user, job, given).Budgets {
-		if what, limit, _ := (&sched.Budget{Limit: budget.Limit}).Lacks(shape.Needs.Times(members)); what != "" {
-			return "", refuse("it could never start: it needs %s, and %s is %s", describe(shape.Needs.Times(members)), budget.Name, quantity(what, limit))
-		}
+	budgets := c.termsOf(user, job, given).Budgets
+	if err := checkBudgets(budgets, shape.Needs.Times(members)); err != nil {
+		return "", err
+	}
+	for _, budget := range budgets {
 		if budget.Limit.Memory != sched.Unlimited && shape.Needs.Memory == 0 && !shape.Whole {
 			return "", refuse("it needs a --mem, since %s is %s", budget.Name, quantity(sched.Memory, budget.Limit.Memory))
 		}
@@ -57,6 +61,11 @@ func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice
 		}
 		refusal := shape.RefuseEver(&node.entry)
 		if refusals[refusal]++; refusal == sched.Accepted {
+			if shape.Whole {
+				if err = checkBudgets(budgets, shape.Alone(&node.entry)); err != nil {
+					return true
+				}
+			}
 			room += shape.Holds(&node.entry, members-room)
 		} else if refusal.TooSmall() && (largest == nil || closer(shape.Needs, node.entry.Capacity, largest.Capacity)) {
 			largest = &node.entry
@@ -66,6 +75,8 @@ func (c *Core) checkPossible(user string, job *api.JobSpec, tasks int64) (notice
 	switch {
 	case room >= members || refusals == [sched.Refusals]int{}:
 		return "", nil
+	case err != nil:
+		return "", err
 	case room > 0:
 		return "", refuse("a gang of %d could never start: the nodes that it may use have room for %s of %s", members, spec.Count(room, "task"), describe(shape.Needs))
 	case largest != nil:
@@ -97,6 +108,15 @@ func (c *Core) checkRunning(job *Job, edited *api.JobSpec) error {
 	for _, budget := range c.termsOf(job.User, edited, c.policy.Terms(job.User, edited, c.now)).Budgets {
 		if what, limit, _ := budget.Lacks(held); what != "" && !slices.Contains(job.claim.Budgets, budget) {
 			return refuse("job %d holds %s, which would go past %s of %s", job.ID, describe(held), budget.Name, quantity(what, limit))
+		}
+	}
+	return nil
+}
+
+func checkBudgets(budgets []*sched.Budget, needs sched.Resources) error {
+	for _, budget := range budgets {
+		if what, limit, _ := (&sched.Budget{Limit: budget.Limit}).Lacks(needs); what != "" {
+			return refuse("it could never start: it needs %s, and %s is %s", describe(needs), budget.Name, quantity(what, limit))
 		}
 	}
 	return nil

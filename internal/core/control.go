@@ -109,14 +109,16 @@ func (c *Core) edit(job *Job, edit *api.Edit) error {
 		return refuse("%v", err)
 	}
 	// The defaults of today apply only to what is being changed.
-	admitted := proto.CloneOf(edited)
+	admitted, changed := proto.CloneOf(edited), edit.GetFields()
+	if slices.Contains(changed, "needs.milli_cpus") && !slices.Contains(changed, "needs.memory") && c.hasDefaultMemory(job) {
+		admitted.Needs.Memory, changed = 0, append(slices.Clip(changed), "needs.memory")
+	}
 	if err := c.policy.Admit(job.User, admitted, c.now); err != nil && !sharing(edit) {
 		return forbidden(err)
 	}
 	if err := c.policy.CheckAudience(edited); err != nil {
 		return refuse("%v", err)
 	}
-	changed := edit.GetFields()
 	if slices.ContainsFunc(changed, func(field string) bool { return field == "class" || field == "project" || field == "pools" }) {
 		changed = append(slices.Clip(changed), "time_limit_ns", "needs.memory") // it may go where those are required
 	}
@@ -145,6 +147,13 @@ func (c *Core) edit(job *Job, edit *api.Edit) error {
 		}
 	}
 	return nil
+}
+
+// hasDefaultMemory says whether a job's memory is what it would get by default, which may go by its CPUs.
+func (c *Core) hasDefaultMemory(job *Job) bool {
+	plain := proto.CloneOf(job.Spec)
+	plain.Needs.Memory = 0
+	return c.policy.Admit(job.User, plain, c.now) == nil && plain.GetNeeds().GetMemory() == job.Spec.GetNeeds().GetMemory()
 }
 
 // revive takes up a job that may have ended. If it is given no work, the next Settle lets it go again.

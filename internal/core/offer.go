@@ -29,7 +29,10 @@ func (c *Core) offer(node *Node) (newHost *User) {
 	machine, pool := node.Machine, c.policy.PoolOf(node.Name, node.Settings)
 	offer := sched.Offer{
 		Platform: machine.GetOs() + "/" + machine.GetArch(), Owner: c.onlyFor(node), Capacity: resources(machine.GetCapacity()),
-		Pool:   sched.Pool{Name: pool.Name, MaxTime: pool.MaxTime, Quantum: pool.Quantum, Overhead: amount(pool.Overhead)},
+		Pool: sched.Pool{
+			Name: pool.Name, MaxTime: pool.MaxTime, Quantum: pool.Quantum, Overhead: amount(pool.Overhead),
+			Time: pool.Time(), Memory: pool.Defaults.GetMemory(), MemoryPerCPU: pool.Defaults.GetMemoryPerCpu(),
+		},
 		Labels: machine.GetLabels(), Reserved: node.Settings.GetReserved(), Roles: node.Settings.GetRoles(),
 	}
 	if fixed := node.Settings.GetLabels(); len(fixed) > 0 {

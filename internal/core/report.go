@@ -117,7 +117,7 @@ func (c *Core) correct(share *Share, holding *api.Holding) {
 	if running != nil && !current {
 		c.orderAbort(share, running)
 	}
-	if holding.GetTimeLimitNs() != share.job.Spec.GetTimeLimitNs() {
+	if holding.GetTimeLimitNs() != share.timeLimit() {
 		c.orderTimeLimit(share)
 	}
 }

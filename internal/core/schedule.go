@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -111,9 +112,11 @@ func (c *Core) open(job *Job, entries []*sched.Share) {
 		share := &Share{ID: c.nextNumber(), JobID: job.ID, Node: entry.Node.Name, Slice: entry.Slice, Revision: job.Revision, entry: entry}
 		share.node, _ = c.nodes.Get(share.Node)
 		open := &api.Open{Job: job.ID, Spec: job.Spec, Account: job.user.account, Gpus: share.GPUs, Ports: share.Ports}
-		if share.Whole {
+		if memory := job.claim.Shape.Memory(entry.Node); share.Whole || share.TimeLimit != 0 || memory != job.Spec.GetNeeds().GetMemory() {
 			open.Spec = proto.CloneOf(job.Spec)
-			open.Spec.Needs = wire(share.Needs)
+			if open.Spec.Needs.Memory, open.Spec.TimeLimitNs = memory, cmp.Or(share.TimeLimit, job.Spec.GetTimeLimitNs()); share.Whole {
+				open.Spec.Needs = wire(share.Needs)
+			}
 		}
 		c.order(share.node, job, &api.Order{Share: share.ID, Kind: &api.Order_Open{Open: open}})
 		c.grant(share)

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/skep/skep/api"
@@ -60,6 +61,8 @@ func (b *Batch) slice() *api.Slice { return &api.Slice{Batch: b.ID, First: b.Fir
 
 // Slots is how many tasks the share runs at a time. Its first so many that are not cancelled count as running.
 func (s *Share) Slots() int64 { return max(int64(s.Calls), 1) }
+
+func (s *Share) timeLimit() int64 { return cmp.Or(s.job.Spec.GetTimeLimitNs(), s.TimeLimit) }
 
 // recount updates what the share adds to its job's counts.
 func (s *Share) recount() {
@@ -186,7 +189,7 @@ func (c *Core) orderAbort(share *Share, tasks *api.Slice) {
 }
 
 func (c *Core) orderTimeLimit(share *Share) {
-	limit := &api.Order_TimeLimitNs{TimeLimitNs: share.job.Spec.GetTimeLimitNs()}
+	limit := &api.Order_TimeLimitNs{TimeLimitNs: share.timeLimit()}
 	c.order(share.node, nil, &api.Order{Share: share.ID, Kind: limit})
 }
 

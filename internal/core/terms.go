@@ -181,15 +181,15 @@ func (c *Core) termsOf(name string, job *api.JobSpec, given policy.Terms) *sched
 	if user.allotment != nil && (terms.Fixed || terms.Steady) {
 		terms.Budgets = append(terms.Budgets, user.allotment)
 	}
-	path := []sched.Branch{{Project: key.project, User: name, Weight: 1}}
+	path := []sched.Branch{{Project: key.project, User: name, Weight: 1, Limit: user.holdings}}
 	for project := given.Project; project != nil; project = project.Parent {
-		path = append(path, sched.Branch{Project: project.Name, Weight: project.Share(), Guarantee: amount(project.GetGuarantee())})
 		if project.GetQuota() != nil {
 			if c.derived.quotas[project.Name] == nil {
 				c.derived.quotas[project.Name] = newBudget("the quota of project "+project.Name, project.GetQuota())
 			}
 			terms.Budgets = append(terms.Budgets, c.derived.quotas[project.Name])
 		}
+		path = append(path, sched.Branch{Project: project.Name, Weight: project.Share(), Guarantee: amount(project.GetGuarantee()), Limit: c.derived.quotas[project.Name]})
 	}
 	if len(c.derived.shared.Limit.Named) > 0 {
 		terms.Budgets = append(terms.Budgets, c.derived.shared)

@@ -84,11 +84,11 @@ func (c *Core) RoomToStore(name string, bytes int64) (int64, error) {
 }
 
 func (u *User) errFull(more int64) error {
-	has := spec.FormatSize(u.Stored + u.Uploaded)
+	has, limit := spec.FormatSize(u.Stored+u.Uploaded), spec.FormatSize(u.limits.GetStored())
 	if more > 0 {
-		has += ", this would add " + spec.FormatSize(more) + ","
+		return exhausted("this does not fit in what %s may store: the limit is %s, of which %s is taken; `skep rm` frees the space of old jobs, and an admin can raise it", u.Name, limit, has)
 	}
-	return exhausted("%s has %s stored, and the limit is %s; `skep rm` frees the space of old jobs", u.Name, has, spec.FormatSize(u.limits.GetStored()))
+	return exhausted("%s has %s stored, and the limit is %s; `skep rm` frees the space of old jobs", u.Name, has, limit)
 }
 
 // checkJobs refuses a user one more unfinished job, if that is past their limit.

@@ -144,7 +144,7 @@ func (e *explanation) nodesAndHolders() (usable bool) {
 		}
 		usable = true
 		if charge := shape.Charge(&node.entry); counted == "" && !charge.Equal(shape.Needs) {
-			counted = fmt.Sprintf("With the overhead and quantum of pool %s, that counts as %s; %s has %s free.",
+			counted = fmt.Sprintf("With the defaults, overhead and quantum of pool %s, that counts as %s; %s has %s free.",
 				node.entry.Pool.Name, describe(charge), node.Name, describe(node.entry.Free(charge)))
 		}
 		for _, share := range node.shares.Values() {
@@ -169,7 +169,11 @@ func (e *explanation) nodesAndHolders() (usable bool) {
 		e.say("%s", counted)
 	}
 	if refusals[sched.Accepted] > 0 && !shape.Gang {
-		e.say("That room is being kept for a job that is ahead of it.")
+		text := "That room is being kept for a job that is ahead of it"
+		if starts := e.view.Settings.StartsPerNode; starts > 0 {
+			text += ", or its node has started " + spec.Count(starts, "share") + " this second, which is the most"
+		}
+		e.say("%s.", text)
 	}
 	if len(holders) > 0 {
 		e.say("The nodes that it could use are held by %s.", e.whose(holders, func(jobs []*Job) string { return describe(held[jobs[0].User]) }))
@@ -225,7 +229,7 @@ func (e *explanation) outlook() {
 	}
 	if len(ahead) > 0 {
 		e.say("Waiting ahead of it: %s.", e.whose(ahead, func(jobs []*Job) string {
-			if first := jobs[0]; first.claim.Outranks(&job.claim) {
+			if first := jobs[0]; jobs[len(jobs)-1].claim.Outranks(&job.claim) {
 				return "in class " + first.Spec.GetClass()
 			}
 			return ""
@@ -239,6 +243,18 @@ func (e *explanation) outlook() {
 	}
 	if len(o.Kept) > 0 {
 		e.say("Room is being kept for it on %s%s.", o.Kept[0].Name, map[bool]string{true: " and elsewhere"}[len(o.Kept) > 1])
+	}
+	var spared []string
+	for i, text := range []string{
+		"is in a class that is never evicted", "has --no-rerun", "has more than " + spec.WriteDuration(time.Duration(e.view.Settings.MaxUnsaved)) + " unsaved",
+		"is of someone who would then be worse off than " + job.User,
+	} {
+		if o.Spared&(1<<i) != 0 {
+			spared = append(spared, text)
+		}
+	}
+	if len(spared) > 0 && !o.Promised {
+		e.say("Nothing is evicted for it, since work in its way %s.", strings.Join(spared, ", or "))
 	}
 	switch {
 	case o.Promised:

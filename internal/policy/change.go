@@ -81,7 +81,7 @@ func (p *Policy) declare(request *api.ApplyRequest, byAdmin bool, now int64) ([]
 		if named[key] {
 			return nil, fmt.Errorf("%s is given twice", key)
 		}
-		d = proto.CloneOf(d)
+		d = overBuiltIn(d)
 		was := p.declared[key]
 		if d.DeclaredAt = now; was != nil {
 			d.DeclaredAt = was.GetDeclaredAt()
@@ -92,6 +92,19 @@ func (p *Policy) declare(request *api.ApplyRequest, byAdmin bool, now int64) ([]
 		named[key], p.declared[key] = true, d
 	}
 	return slices.SortedFunc(maps.Keys(named), Key.compare), nil
+}
+
+// overBuiltIn returns a copy of a declaration with what it does not say of one that is built in, so that giving
+// urgent a time limit does not make it ordinary. A default project that says who is in it is no longer for everyone.
+func overBuiltIn(d *api.Declaration) *api.Declaration {
+	merged := &api.Declaration{}
+	for _, original := range builtIn() {
+		if KeyOf(original) == KeyOf(d) && len(d.GetProject().GetMembers())+len(d.GetProject().GetGroups()) == 0 {
+			merged = original
+		}
+	}
+	proto.Merge(merged, d)
+	return merged
 }
 
 // BuiltIn says whether a declaration is as a fresh cluster has it.

@@ -62,11 +62,11 @@ func TestWhatIsPrintedReadsBackTheSame(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	p := newLab(t)
 	for yaml, want := range map[string]string{
-		"{kind: queue, name: a}":              "queue",
-		"{kind: pool}":                        "name",
+		"{kind: queue, name: a}":             "queue",
+		"{kind: pool}":                       "name",
 		"{kind: pool, name: a, longest: 1h}": "longest",
-		"{kind: pool, name: a, max_time: 5}":  "max_time",
-		"{kind: pool, name: a, nodes: [n1]}":  "a node is in one pool",
+		"{kind: pool, name: a, max_time: 5}": "max_time",
+		"{kind: pool, name: a, nodes: [n1]}": "a node is in one pool",
 		"{kind: pool, name: a, parent: b}\n---\n{kind: pool, name: b, parent: a}": "inside itself",
 		"{kind: pool, name: a}\n---\n{kind: pool, name: a}":                       "twice",
 		"{kind: class, name: a, policy: greedy}":                                  "fair, fixed or reserve",

@@ -44,7 +44,7 @@ func builtIn() []*api.Declaration {
 	return []*api.Declaration{
 		{Kind: &api.Declaration_Cluster{Cluster: defaultSettings()}},
 		{Name: Default, Kind: &api.Declaration_Pool{Pool: &api.Pool{}}},
-		{Name: Default, Kind: &api.Declaration_Project{Project: &api.Project{Everyone: true}}},
+		{Name: Default, Kind: &api.Declaration_Project{Project: &api.Project{Everyone: new(true)}}},
 		class("urgent", 75, Fair), class(Normal, normalPriority, Fair), class("background", 25, Fair), class(Fixed, normalPriority, Fixed),
 	}
 }

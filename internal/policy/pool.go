@@ -78,6 +78,9 @@ func shorter(a, b int64) int64 { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 // Pool returns a pool, or nil.
 func (p *Policy) Pool(name string) *Pool { return p.pools[name] }
 
+// Time is the limit that a task gets there if its job has none, or 0.
+func (p *Pool) Time() int64 { return shorter(p.Defaults.GetTimeNs(), p.MaxTime) }
+
 // Lists says whether a pool names a node.
 func (p *Policy) Lists(node string) bool { return p.listed[node] != nil }
 

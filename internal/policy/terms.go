@@ -101,9 +101,12 @@ func list(names []string) string {
 // Admit fills in a valid job's project, class and defaults, and refuses it if it may not run.
 func (p *Policy) Admit(name string, job *api.JobSpec, now int64) error {
 	user := p.users[name]
+	chosen := job.GetProject() != ""
 	job.Project, job.Class = cmp.Or(job.GetProject(), user.GetProject(), Default), cmp.Or(job.GetClass(), Normal)
 	terms := p.Terms(name, job, max(now, job.GetStartAt()))
-	if terms.Hindrance != nil {
+	if project := terms.Project; !chosen && project != nil && project.End != 0 && project.End <= now {
+		return fmt.Errorf("%w; give another --project, or change your default with `skep user set --project`", terms.Hindrance)
+	} else if terms.Hindrance != nil {
 		return terms.Hindrance
 	}
 	for _, pool := range job.GetPools() {

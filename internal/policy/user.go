@@ -66,6 +66,11 @@ func (p *Policy) WithUser(user *api.User, byAdmin bool) (*Policy, *api.User, err
 	if before == nil && len(p.users) >= maxUsers {
 		return nil, nil, errors.New("a cluster may have at most 100,000 users")
 	}
+	for name := range p.users {
+		if before == nil && strings.EqualFold(name, user.GetName()) {
+			return nil, nil, fmt.Errorf("there is already a user %s, who would be taken for them", name)
+		}
+	}
 	if chosen := user.GetProject(); chosen != before.GetProject() && chosen != "" {
 		if _, err := p.projectOf(user, chosen); err != nil {
 			return nil, nil, err

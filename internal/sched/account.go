@@ -12,6 +12,8 @@ type Branch struct {
 	Project, User string
 	Weight        int64
 	Guarantee     Resources
+	// Limit, if set, is its quota or its user's limit.
+	Limit *Budget
 }
 
 // Account is what a project, or a user in one, holds and wants at one priority. The root of each priority's tree is
@@ -35,6 +37,8 @@ type Account struct {
 	// enough of them have changed, so that a change costs the same among a thousand siblings as among ten.
 	level   float64
 	changes int
+	// yieldedAt is when it last let a share go for a sibling. It must not win that back for having short tasks.
+	yieldedAt int64
 
 	// The rest is a user's. queues is in order.
 	queues  []*queue
@@ -127,7 +131,8 @@ func (v *View) standingWith(a *Account, needs amount, shares int64) float64 {
 // slack keeps rounding from deciding between equals.
 const slack = 1 + 1e-9
 
-// unknownTaskTime stands in, for the order of users, for a task of which nothing is known.
+// unknownTaskTime stands in, for the order of users, for a task of which nothing is known. It is long, so that giving a
+// time limit seldom costs anyone their place.
 const unknownTaskTime = int64(time.Hour)
 
 func (v *View) rankOf(a *Account, first *Job) rank {
@@ -137,7 +142,7 @@ func (v *View) rankOf(a *Account, first *Job) rank {
 	r.cost = (a.meter.read(v) + work) / weight
 	if r.standing < 0 {
 		r.tier = belowGuarantee
-	} else if a.held[0] == 0 || a.held.plus(ask, 1).part(v.total) <= a.parent.level*weight*slack {
+	} else if a.yieldedAt != v.now && (a.held[0] == 0 || a.held.plus(ask, 1).part(v.total) <= a.parent.level*weight*slack) {
 		r.tier, r.standing = belowEntitlement, 0
 	}
 	return r
@@ -210,7 +215,15 @@ func (v *View) sortAll() {
 type claim struct{ demand, guarantee, weight float64 }
 
 func (v *View) claimOf(a *Account) claim {
-	return claim{a.held.plus(a.wanted, 1).part(v.total), amountOf(&a.Guarantee).part(v.total), float64(a.Weight)}
+	demand, scale := a.held.plus(a.wanted, 1), 1.0
+	if a.Limit != nil {
+		for i, limit := range amountOf(&a.Limit.Limit) {
+			if demand[i] > limit {
+				scale = min(scale, limit/demand[i])
+			}
+		}
+	}
+	return claim{scale * demand.part(v.total), amountOf(&a.Guarantee).part(v.total), float64(a.Weight)}
 }
 
 // at is its entitlement at a level. What it does not want is left to the others.
@@ -286,7 +299,7 @@ func (v *View) Standings() (all []Standing) {
 			if c.demand > 0 || past >= 0.0005 {
 				all = append(all, Standing{
 					Branch: child.Branch, Priority: a.priority, Depth: a.depth,
-					Guaranteed: c.guarantee, Entitled: c.at(level), Held: child.held.part(v.total), Wanted: c.demand, Past: past,
+					Guaranteed: c.guarantee, Entitled: c.at(level), Held: child.held.part(v.total), Wanted: child.held.plus(child.wanted, 1).part(v.total), Past: past,
 					Holds: Resources{MilliCPUs: int64(child.held[0]), Memory: int64(child.held[1]), MilliGPUs: int64(child.held[2])},
 				})
 				visit(child, c.at(level))

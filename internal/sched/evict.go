@@ -12,7 +12,21 @@ type evictor struct {
 	// budget is how many more shares this review may look at. partial is set if a search has left nodes out.
 	budget  int
 	partial bool
+	// spared is why the shares of other users that it has looked at could not be evicted.
+	spared Protections
 }
+
+// Protections is a set of reasons for which work is not evicted.
+type Protections int
+
+// The protections.
+const (
+	FixedClass Protections = 1 << iota
+	NoRerun
+	LongUnsaved
+	// NoFairer work is of someone who would then be worse off than the claimant.
+	NoFairer
+)
 
 // In a large cluster, each search for victims looks at the next few hundred shares, and a review at a few thousand, so
 // that it never holds up the plans for long.
@@ -20,23 +34,6 @@ const (
 	searchBudget = 512
 	reviewBudget = 4096
 )
-
-// victim is a share that could be evicted, with what makes it a good choice.
-type victim struct {
-	*Share
-	cause    Cause
-	borrowed bool
-	// standing is that of the side with which the claimant is compared.
-	standing   float64
-	investment int64
-}
-
-// compare puts the better victim first: one with nothing to lose, one of a lower priority, one that only borrows the
-// node, one of whoever is furthest above their entitlement, and then the least investment.
-func (a victim) compare(b victim) int {
-	return cmp.Or(order(a.Begun, b.Begun), cmp.Compare(a.Job.Account.priority, b.Job.Account.priority), cmp.Compare(a.cause, b.cause),
-		order(b.borrowed, a.borrowed), cmp.Compare(b.standing, a.standing), cmp.Compare(a.investment, b.investment), cmp.Compare(b.ID, a.ID))
-}
 
 // clearance is a way to make room for one share on a node.
 type clearance struct {
@@ -58,31 +55,66 @@ func (a *clearance) compare(b *clearance) int {
 // for patience.
 func (e *evictor) claim(job *Job) (promised, could bool) {
 	q := job.queue
-	patient := q.owedSince == 0 || e.now-q.owedSince < e.Settings.Patience
-	first, overdue := len(e.evictions), e.isOverdue(job)
-	var promises []*Share
-	for range job.members() {
-		best := e.cheapest(job, promises, false)
-		if best != nil {
-			could = true
-			q.owedSince = cmp.Or(q.owedSince, e.now)
-			patient = patient && e.Settings.Patience > 0
-		}
-		if best != nil && patient && slices.ContainsFunc(best.victims, victim.needsPatience) {
-			e.review.note(q.owedSince + e.Settings.Patience)
-			best = e.cheapest(job, promises, true)
-		}
-		if best == nil {
-			e.undo(first, promises)
-			return false, could
-		}
-		for _, v := range best.victims {
-			e.evict(v, job)
-		}
-		promises = append(promises, &Share{Job: job, Node: best.node, Slice: best.slice, Passage: Passage{Jumped: overdue && len(promises) == 0}})
-		e.promise(promises[len(promises)-1])
+	t := e.try(job, false)
+	if could = t.last != nil; could {
+		q.owedSince = cmp.Or(q.owedSince, e.now)
 	}
+	if due := q.owedSince + e.Settings.Patience; could && t.needsPatience && e.now < due {
+		e.review.note(due)
+		t.undo()
+		t = e.try(job, true)
+	}
+	if t.last == nil {
+		t.undo()
+		return false, could
+	}
+	t.enter()
 	return true, true
+}
+
+// trial is room for all that a job is granted at once. All but the last of its clearances are entered in the ledger.
+type trial struct {
+	*evictor
+	job *Job
+	// last is nil if there turned out to be no room.
+	last     *clearance
+	promises []*Share
+	// first is the place of its first eviction. overdue and wasStale are as they were before it.
+	first                            int
+	overdue, wasStale, needsPatience bool
+}
+
+// try must be followed by the trial's enter or undo. With patient, it takes only victims that need no patience.
+func (e *evictor) try(job *Job, patient bool) *trial {
+	t := &trial{evictor: e, job: job, first: len(e.evictions), overdue: e.isOverdue(job), wasStale: e.review.stale}
+	for left := job.members(); ; t.enter() {
+		t.last = e.cheapest(job, t.promises, patient)
+		t.needsPatience = t.needsPatience || t.last != nil && slices.ContainsFunc(t.last.victims, victim.needsPatience)
+		if left--; t.last == nil || left == 0 {
+			return t
+		}
+	}
+}
+
+func (t *trial) enter() {
+	for _, v := range t.last.victims {
+		t.evict(v, t.job)
+	}
+	promise := &Share{Job: t.job, Node: t.last.node, Slice: t.last.slice, Passage: Passage{Jumped: t.overdue && len(t.promises) == 0}}
+	t.promises = append(t.promises, promise)
+	t.promise(promise)
+}
+
+// undo spares the victims.
+func (t *trial) undo() {
+	for _, promise := range t.promises {
+		t.unpromise(promise)
+	}
+	for _, eviction := range t.evictions[t.first:] {
+		eviction.Share.leaving = false
+		t.credit(eviction.Share, 1)
+	}
+	t.evictions, t.review.stale = t.evictions[:t.first], t.wasStale
 }
 
 func (a victim) needsPatience() bool { return a.Begun && a.cause != BackfillDue }
@@ -98,19 +130,6 @@ func (e *evictor) evict(v victim, claimant *Job) {
 			e.evictions = append(e.evictions, Eviction{share, claimant, v.cause})
 		}
 	}
-}
-
-// undo spares the victims of a gang for which there turned out to be no room.
-func (e *evictor) undo(first int, promises []*Share) {
-	stale := e.review.stale && len(promises) == 0
-	for _, promise := range promises {
-		e.unpromise(promise)
-	}
-	for _, eviction := range e.evictions[first:] {
-		eviction.Share.leaving = false
-		e.credit(eviction.Share, 1)
-	}
-	e.evictions, e.review.stale = e.evictions[:first], stale || first > 0
 }
 
 // gang returns a gang's shares.
@@ -227,101 +246,4 @@ func (e *evictor) clear(job *Job, n *Node, placed []*Share, patient bool) *clear
 
 func sameGang(chosen []victim, v victim) bool {
 	return v.Job.Shape.Gang && slices.ContainsFunc(chosen, func(other victim) bool { return other.Job == v.Job })
-}
-
-// weigh says whether a share may be evicted for a job, besides the victims that are already chosen.
-func (e *evictor) weigh(job *Job, share *Share, placed []*Share, chosen []victim) (victim, bool) {
-	holder := share.Job
-	if !e.yields(holder, job, 0) {
-		return victim{}, false
-	}
-	if !share.Begun && share.Node.HeardAt-share.Since < Turn {
-		e.review.note(e.now + Turn) // word of its start may be on its way
-		return victim{}, false
-	}
-	v := victim{Share: share, borrowed: holder.Shape.borrows(share.Node), investment: share.Investment(e.now)}
-	loss, longest := amountOf(&share.Needs), v.investment
-	if holder.Shape.Gang {
-		v.investment, loss = v.investment*holder.shares, amount{}.plus(loss, float64(holder.shares))
-	}
-	if holder.Account.priority < job.Account.priority {
-		v.standing = e.standing(holder.Account, holder.Account.held, loss)
-		return v, true
-	}
-	if longest > e.Settings.MaxUnsaved && !holder.overAllotment(share, chosen) {
-		return v, false
-	}
-	if share.overtook == job {
-		if v.cause = BackfillDue; e.now >= share.Deadline {
-			return v, true
-		}
-		e.review.note(share.Deadline)
-	}
-	if share.Jumped || holder.Shape.Gang && holder.jumped > 0 {
-		return v, false // it would only be overdue again
-	}
-	mine, theirs := sides(job.Account, holder.Account)
-	left := theirs.held
-	for _, other := range chosen {
-		if _, side := sides(job.Account, other.Job.Account); side == theirs && other.cause != HigherPriority {
-			left = left.plus(amountOf(&other.Needs), -1)
-		}
-	}
-	ask := amountOf(&job.Shape.Needs)
-	with := e.standingWith(mine, ask, job.members()-int64(len(placed)))
-	// The claimant must end up no better off than the victim, or the two could take the room back and forth.
-	v.cause, v.standing = FairShare, e.standing(theirs, theirs.held, loss)
-	if !less(e.standing(theirs, left.plus(loss, -1), loss), with) {
-		return v, true
-	}
-	v.cause = Defragment
-	return v, !holder.Shape.Gang && less(e.standing(mine, mine.held, ask), v.standing) && e.movable(share, chosen)
-}
-
-// overAllotment says whether a share's user holds more than can be protected, apart from victims already chosen.
-func (t *Terms) overAllotment(share *Share, chosen []victim) bool {
-	if t.Allotment == nil {
-		return false
-	}
-	all := Budget{Limit: t.Allotment.Limit, Held: t.Holdings.staying.Minus(share.Needs)}
-	for _, other := range chosen {
-		if other.Job.Holdings == t.Holdings {
-			all.Held.add(&other.Needs, -1)
-		}
-	}
-	what, _, _ := all.Lacks(share.Needs)
-	return what != ""
-}
-
-// movable says whether a share's task could start again at once on another node, along with those of the victims
-// that were chosen for the same reason.
-func (e *evictor) movable(share *Share, chosen []victim) bool {
-	moving := []*Share{share}
-	for _, other := range chosen {
-		if other.cause == Defragment {
-			moving = append(moving, other.Share)
-		}
-	}
-	for _, eviction := range e.evictions {
-		if eviction.Cause == Defragment {
-			moving = append(moving, eviction.Share)
-		}
-	}
-	rooms := map[*Node]*room{}
-	return !slices.ContainsFunc(moving, func(m *Share) bool {
-		s := m.Job.Shape
-		for n := range e.nodes.all(s, false) {
-			if e.budget--; n == share.Node || len(n.promises) > 0 || !s.fits(n) {
-				continue
-			}
-			if rooms[n] == nil {
-				rooms[n] = new(n.room.clone())
-			}
-			if s.lack(n, rooms[n], 0) == Accepted {
-				rooms[n].take(n, new(s.cut(n, rooms[n], -1)), 1)
-				return false
-			}
-		}
-		return true
-	})
 }

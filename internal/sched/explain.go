@@ -16,6 +16,8 @@ type Outlook struct {
 	Kept []*Node
 	// EvictsAt is when others' tasks will be evicted for it unless they end, or 0.
 	EvictsAt int64
+	// Spared is why none are, although its user has less than their entitlement.
+	Spared Protections
 	// ExpectedAt is when there should be room for it after those ahead, or 0 if nothing says.
 	ExpectedAt int64
 }
@@ -29,10 +31,13 @@ func (v *View) Explain(job *Job) Outlook {
 	v.newPass()
 	// The next review may be the first to see the job, and a question must not change what that does.
 	review, e := v.review, &evictor{View: v, budget: reviewBudget}
-	if since := job.queue.owedSince; e.cheapest(job, nil, false) != nil || e.partial && since != 0 {
+	since, t := job.queue.owedSince, e.try(job, false)
+	t.undo()
+	if v.review = review; t.last != nil || e.partial && since != 0 {
 		o.EvictsAt = cmp.Or(since, v.now+Turn) + v.Settings.Patience
+	} else if job.Account.held[0] == 0 || v.below(job.Account) {
+		o.Spared = e.spared
 	}
-	v.review = review
 	if job.reservation != nil {
 		for _, place := range job.reservation.places {
 			o.Kept = append(o.Kept, place.node)

@@ -43,6 +43,10 @@ func (v *View) Keeps(share *Share, turnOver bool) bool {
 			continue
 		}
 		if !rival.Shape.Gang && rival.Shape.lack(n, &without, 0) == Accepted {
+			if rival.Account.priority == job.Account.priority && rival.Account != job.Account {
+				_, theirs := sides(rival.Account, job.Account)
+				theirs.yieldedAt = v.now
+			}
 			return false
 		}
 		p.passed = append(p.passed, rival)

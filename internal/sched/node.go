@@ -11,6 +11,8 @@ type Pool struct {
 	Name string
 	// MaxTime is the longest time limit that it takes, or 0.
 	MaxTime int64
+	// These are for jobs that have no time limit, and no memory.
+	Time, Memory, MemoryPerCPU int64
 	// Quantum, if set, is the unit in which memory is granted. Overhead is what a share costs beyond its needs.
 	Quantum  int64
 	Overhead Resources

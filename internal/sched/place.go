@@ -160,7 +160,7 @@ func (p *pass) try(job *Job, n *Node) (spot, bool) {
 		p.review.note(p.now + Turn)
 		return spot{}, false
 	}
-	if (s.Whole || n.Pool.Quantum+n.Pool.Overhead.MilliCPUs+n.Pool.Overhead.Memory > 0) && shortOf(job.Budgets, new(s.cut(n, &n.room, -1).Needs)) != nil {
+	if (s.Whole || n.Pool.Memory+n.Pool.MemoryPerCPU+n.Pool.Quantum+n.Pool.Overhead.MilliCPUs+n.Pool.Overhead.Memory > 0) && shortOf(job.Budgets, new(s.cut(n, &n.room, -1).Needs)) != nil {
 		return spot{}, false
 	}
 	ahead, may := p.mayBackfill(job, n, &n.room)

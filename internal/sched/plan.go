@@ -188,8 +188,12 @@ func (p *pass) takeBack(first int) {
 
 // served notes that a job was granted some shares.
 func (v *View) served(job *Job, shares []*Share) {
+	won := false
+	for a := job.Account; a.parent != nil; a = a.parent {
+		won = won || slices.ContainsFunc(a.parent.order, func(other *Account) bool { return other != a })
+	}
 	for _, share := range shares {
-		share.Since, share.Running = v.now, 1
+		share.Since, share.Running, share.Won = v.now, 1, won
 		n := share.Node
 		if v.now-n.startsAt >= Turn {
 			n.starts, n.startsAt = 0, v.now

@@ -45,7 +45,7 @@ func (v *View) end(share *Share) (at int64, known bool) {
 		return v.now, true
 	}
 	at, known = v.taskEnd(share)
-	if due, claimant := max(share.Deadline, v.now), share.overtook; claimant != nil && claimant.queue != nil && due < at && v.yields(job, claimant, share.Investment(due)) {
+	if due, claimant := max(share.Deadline, v.now), share.overtook; claimant != nil && claimant.queue != nil && (due < at || !known) && v.yields(job, claimant, share.Investment(due)) {
 		return due, true
 	}
 	return at, known
@@ -151,7 +151,7 @@ func (p *pass) reserve(job *Job, near *Node, other *Job) *reservation {
 	var nodes []*Node
 	seen := map[*Node]bool{}
 	add := func(n *Node) {
-		if !seen[n] && n.Up && n.claimedIn != p.number && job.Shape.RefuseEver(n) == Accepted {
+		if !seen[n] && n.Up && n.claimedIn != p.number && job.couldUse(n) {
 			seen[n], nodes = true, append(nodes, n)
 		}
 	}
@@ -179,6 +179,11 @@ func (p *pass) reserve(job *Job, near *Node, other *Job) *reservation {
 		place.node.claim, place.node.claimedIn = r, p.number
 	}
 	return r
+}
+
+// couldUse says whether a job would start on a node if that were empty. A whole node may be more than it can afford.
+func (j *Job) couldUse(n *Node) bool {
+	return j.Shape.RefuseEver(n) == Accepted && (!j.Shape.Whole || shortOf(j.Budgets, new(j.Shape.Alone(n))) == nil)
 }
 
 // outranks says whether a job would still go before another if it had so many more shares.
@@ -216,7 +221,7 @@ func (p *pass) claimOn(n *Node, job *Job) *reservation {
 		if n.claimedIn == p.number || claimants == maxClaimants || ahead == job {
 			break
 		}
-		if ahead.queue != nil && ahead.Shape.RefuseEver(n) == Accepted {
+		if ahead.queue != nil && ahead.couldUse(n) {
 			claimants++
 			p.reserve(ahead, n, job)
 		}
@@ -249,7 +254,7 @@ func (p *pass) mayBackfill(job *Job, n *Node, now *room) (*reservation, bool) {
 	case kept.guessed:
 		// Room that is kept behind such a task could be idle for as long as that runs.
 		return r, true
-	case predicted != 0:
+	case predicted != 0 && !job.Fixed && !job.Steady:
 		return r, predicted <= left
 	}
 	return r, left > p.Settings.Patience && p.yields(job, claimant, 0)

@@ -71,6 +71,8 @@ type Slice struct {
 	Role  string  `json:"role,omitzero"`
 	// Whole keeps all else off the node.
 	Whole bool `json:"whole,omitzero"`
+	// TimeLimit is the pool's, for a job that has none.
+	TimeLimit int64 `json:"time_limit,omitzero"`
 }
 
 // amount is the resources that fair share divides: CPUs, memory and GPUs. Sums of demand can be past any integer.

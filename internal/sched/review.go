@@ -75,6 +75,8 @@ func (v *View) Review() []Eviction {
 	v.review = reviewState{last: v.now, cursor: before.cursor, round: before.round, resumed: before.unfinished && !before.resumed}
 	if !before.unfinished {
 		v.review.round++
+	} else if before.at > v.now {
+		v.review.at = before.at // it may be for a queue that this review passes over
 	}
 	v.sortAll()
 	v.findOverdue()

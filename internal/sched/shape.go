@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -131,7 +132,7 @@ func (r Refusal) String() string {
 		Unfit:            "where it could not be started",
 		CPUsBusy:         "without enough free CPUs",
 		MemoryBusy:       "without enough free memory",
-		GPUsBusy:         "without a free enough GPU",
+		GPUsBusy:         "without enough of a GPU free",
 		DiskBusy:         "without enough free disk",
 		NamedBusy:        "with a --resource in use",
 		PortsBusy:        "with its ports in use",
@@ -198,7 +199,7 @@ func (s *Shape) rule(n *Node) Refusal {
 		return s.labelVerdict
 	case s.Platform != "" && s.Platform != n.Platform:
 		return OtherPlatform
-	case n.Pool.MaxTime != 0 && (s.TimeLimit == 0 || s.TimeLimit > n.Pool.MaxTime):
+	case n.Pool.MaxTime != 0 && s.TimeLimit > n.Pool.MaxTime:
 		return TimeTooLong
 	}
 	return Accepted
@@ -231,9 +232,21 @@ func covered(labels, a, b map[string]string) bool {
 	return true
 }
 
+// Memory is what its tasks are held to on a node: what they asked for, or else the default of the node's pool.
+func (s *Shape) Memory(n *Node) int64 {
+	if s.Needs.Memory != 0 || n.Pool.MemoryPerCPU == 0 {
+		return cmp.Or(s.Needs.Memory, n.Pool.Memory)
+	}
+	return int64(min(float64(n.Pool.MemoryPerCPU)*float64(s.Needs.MilliCPUs)/1000, 1<<60))
+}
+
+// Alone is what a share of this shape costs an empty node.
+func (s *Shape) Alone(n *Node) Resources { return s.cut(n, &n.empty, -1).Needs }
+
 // Charge is what a share of this shape costs a node.
 func (s *Shape) Charge(n *Node) Resources {
 	charge := s.Needs
+	charge.Memory = s.Memory(n)
 	if quantum := n.Pool.Quantum; quantum > 0 {
 		charge.Memory = max((charge.Memory+quantum-1)/quantum, 1) * quantum
 	}
@@ -278,9 +291,12 @@ func (s *Shape) lacksNamed(n *Node, r *room) bool {
 // devices is how many GPUs a share touches. A fraction never spans two.
 func (s *Shape) devices() int { return int((s.Needs.MilliGPUs + wholeGPU - 1) / wholeGPU) }
 
+// gpuMemorySlack lets a device that is sold as 24 GB, and reports a little less, meet --gpu-mem 24G.
+const gpuMemorySlack = 50
+
 func (s *Shape) usable(n *Node, r *room, i int) bool {
 	gpu := &n.GPUs[i]
-	return r.gpus[i] >= min(s.Needs.MilliGPUs, wholeGPU) && gpu.Memory >= s.GPUMemory && strings.Contains(gpu.Model, s.GPUModel) &&
+	return r.gpus[i] >= min(s.Needs.MilliGPUs, wholeGPU) && gpu.Memory >= s.GPUMemory-s.GPUMemory/gpuMemorySlack && strings.Contains(gpu.Model, s.GPUModel) &&
 		(r.ideal || !slices.Contains(n.BusyGPUs, gpu.Index))
 }
 
@@ -297,6 +313,9 @@ func (s *Shape) freeGPUs(n *Node, r *room) (count int) {
 // gpu or, if that is negative, on the fullest that it fits.
 func (s *Shape) cut(n *Node, r *room, gpu int) Slice {
 	slice := Slice{Needs: s.Charge(n), Role: s.Role, Whole: s.Whole}
+	if s.TimeLimit == 0 {
+		slice.TimeLimit = n.Pool.Time
+	}
 	if len(s.Ports) > 0 {
 		slice.Ports = n.pickPorts(r, s.Ports)
 	}

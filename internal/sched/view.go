@@ -144,9 +144,10 @@ type Share struct {
 	overtook *Job
 }
 
-// Passage is how a share came by its room out of turn. The JSON names are stored.
+// Passage is how a share came by its room. The JSON names are stored.
 type Passage struct {
-	// Jumped is set if its job was overdue.
+	// Won is set if others were waiting too, and Jumped if its job was overdue.
+	Won    bool `json:"won,omitzero"`
 	Jumped bool `json:"jumped,omitzero"`
 	// A share that was backfilled ahead of a job must be gone by its deadline.
 	Overtook int64 `json:"overtook,omitzero"`

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
@@ -74,6 +77,23 @@ func (s *step) effects(next *policy.Revision) (effects []string) {
 			if touched[name] = true; !next.Granted(name) {
 				say("no project is granted pool %s, so only an admin's --pool reaches it", name)
 			}
+		}
+	}
+	groups := map[string]bool{}
+	for _, user := range next.Users() {
+		for _, group := range user.GetGroups() {
+			groups[group] = true
+		}
+	}
+	for _, change := range next.Changes {
+		before, after := change.GetBefore().GetProject(), change.GetAfter().GetProject()
+		for _, group := range after.GetGroups() {
+			if !groups[group] && !slices.Contains(before.GetGroups(), group) {
+				say("nobody is in group %s yet", group)
+			}
+		}
+		if before != nil && after.GetQuota() != nil && !proto.Equal(before.GetQuota(), after.GetQuota()) {
+			say("tasks of project %s that are running past its new quota go on", change.GetAfter().GetName())
 		}
 	}
 	for _, node := range s.core.Nodes() {
