@@ -74,14 +74,14 @@ func pack(nodes []map[string]string, offered []*api.Resources) (granted int64) {
 		must(c.Report(row["sn"], (&sim.Node{Machine: machine}).Hello()))
 	}
 	for _, needs := range offered {
-		job := &core.Job{User: user.GetName(), Total: 1, Spec: &api.JobSpec{Command: []string{"task"}, Needs: needs}}
+		job := &core.Job{User: user.GetName(), Sums: core.Sums{Total: 1}, Spec: &api.JobSpec{Command: []string{"task"}, Needs: needs}}
 		if _, err := c.Submit(job, 0); err != nil {
 			continue
 		}
 		if c.Settle(); job.Running > 0 {
 			granted += needs.GetMilliGpus()
 		} else {
-			c.Cancel(job)
+			c.Cancel(job, false)
 			c.Settle()
 		}
 	}

@@ -73,6 +73,9 @@ func (c *Core) edited(job *Job, edit *api.Edit) (*api.JobSpec, error) {
 	}
 	// The defaults of today apply only to what is being changed.
 	admitted, changed := proto.CloneOf(edited), edit.GetFields()
+	if slices.Contains(changed, "needs.milli_cpus") && !slices.Contains(changed, "needs.memory") && c.hasDefaultMemory(job) {
+		admitted.Needs.Memory, changed = 0, append(slices.Clip(changed), "needs.memory")
+	}
 	if err := c.policy.Admit(job.User, admitted, c.now); err != nil {
 		return nil, forbidden(err)
 	}
@@ -86,6 +89,13 @@ func (c *Core) edited(job *Job, edit *api.Edit) (*api.JobSpec, error) {
 		return nil, err
 	}
 	return edited, c.checkRunning(job, edited)
+}
+
+// hasDefaultMemory says whether a job's memory is what it would get by default, which may go by its CPUs.
+func (c *Core) hasDefaultMemory(job *Job) bool {
+	plain := proto.CloneOf(job.Spec)
+	plain.Needs.Memory = 0
+	return c.policy.Admit(job.User, plain, c.now) == nil && plain.GetNeeds().GetMemory() == job.Spec.GetNeeds().GetMemory()
 }
 
 func (c *Core) replaceSpec(job *Job, edited *api.JobSpec) {

@@ -119,7 +119,7 @@ func (c *Core) correct(share *Share, holding *api.Holding) {
 	if running != nil && !current {
 		c.orderAbort(share, running, true)
 	}
-	if holding.GetTimeLimitNs() != share.job.Spec.GetTimeLimitNs() {
+	if holding.GetTimeLimitNs() != share.timeLimit() {
 		c.orderTimeLimit(share)
 	}
 	if holding.GetFrozen() != (share.FrozenAt != 0) {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -114,9 +115,11 @@ func (c *Core) open(job *Job, entries []*sched.Share) {
 		share.node, _ = c.nodes.Get(share.Node)
 		open := &api.Open{Job: job.ID, Spec: job.Spec, Account: job.user.account, Gpus: share.GPUs, Ports: share.Ports}
 		open.Provided = len(job.Inputs(false)) > 0
-		if share.Whole {
+		if memory := job.claim.Shape.Memory(entry.Node); share.Whole || share.TimeLimit != 0 || memory != job.Spec.GetNeeds().GetMemory() {
 			open.Spec = proto.CloneOf(job.Spec)
-			open.Spec.Needs = wire(share.Needs)
+			if open.Spec.Needs.Memory, open.Spec.TimeLimitNs = memory, cmp.Or(share.TimeLimit, job.Spec.GetTimeLimitNs()); share.Whole {
+				open.Spec.Needs = wire(share.Needs)
+			}
 		}
 		c.order(share.node, job, &api.Order{Share: share.ID, Kind: &api.Order_Open{Open: open}})
 		c.grant(share)

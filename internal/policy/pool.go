@@ -83,6 +83,9 @@ func (p *Policy) Pool(name string) *Pool { return p.pools[name] }
 // Holds says whether a pool is this one, or within it.
 func (p *Pool) Holds(name string) bool { return slices.Contains(p.family, name) }
 
+// Time is the limit that a task gets there if its job has none, or 0.
+func (p *Pool) Time() int64 { return shorter(p.Defaults.GetTimeNs(), p.MaxTime) }
+
 // Lists says whether a pool names a node.
 func (p *Policy) Lists(node string) bool { return p.listed[node] != nil }
 

@@ -81,7 +81,7 @@ func TestNewerAndForeignFilesAreRefused(t *testing.T) {
 // addJob stores an ended job in which every third task failed, after an earlier attempt.
 func addJob(t *testing.T, s *Store, id, total int64) *core.Job {
 	t.Helper()
-	job := &core.Job{ID: id, Spec: &api.JobSpec{}, Environment: "hash", Total: total, Next: total, EndedAt: time.Now().UnixNano(), StoredRevision: -1}
+	job := &core.Job{ID: id, Spec: &api.JobSpec{}, Environment: "hash", Sums: core.Sums{Total: total}, Next: total, EndedAt: time.Now().UnixNano(), StoredRevision: -1}
 	changes := &core.Changes{Jobs: []*core.Job{job}}
 	for position := range total {
 		last := core.Attempt{Job: id, Position: position, State: api.State_STATE_SUCCEEDED, Attempt: &api.Attempt{Number: 1}}
