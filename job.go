@@ -120,6 +120,29 @@ func (j *Job) Cancel(ctx context.Context) error {
 	return plain(err)
 }
 
+// Stop is Cancel, but keeps the job's checkpoints and the files of its running tasks.
+func (j *Job) Stop(ctx context.Context) error {
+	_, err := client.Call(ctx, j.client, j.client.Cancel, &api.CancelRequest{Job: j.ID, Keep: true})
+	return plain(err)
+}
+
+// Pause holds the job. Running tasks checkpoint if they can, and are otherwise frozen in place.
+func (j *Job) Pause(ctx context.Context) error { return j.pause(ctx, api.Pause_PAUSE_NOW) }
+
+// Resume undoes Pause.
+func (j *Job) Resume(ctx context.Context) error { return j.pause(ctx, api.Pause_PAUSE_NONE) }
+
+func (j *Job) pause(ctx context.Context, how api.Pause) error {
+	_, err := client.Call(ctx, j.client, j.client.Pause, &api.PauseRequest{Job: j.ID, Pause: how})
+	return plain(err)
+}
+
+// Fetch downloads into a folder the files that the option "collect" brought back.
+func (j *Job) Fetch(ctx context.Context, dir string) error {
+	_, _, err := j.client.Download(ctx, &api.ReadFilesRequest{Job: j.ID}, dir)
+	return plain(err)
+}
+
 // Remove cancels the job if need be, and deletes it with its results.
 func (j *Job) Remove(ctx context.Context) error {
 	_, err := client.Call(ctx, j.client, j.client.Remove, &api.GetJobRequest{Job: j.ID})

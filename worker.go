@@ -51,10 +51,8 @@ func Serve(init ...func(context.Context) error) {
 }
 
 func work(init []func(context.Context) error, input io.Reader, output io.Writer) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
 	for _, step := range init {
-		if err := step(ctx); err != nil {
+		if err := step(context.Background()); err != nil {
 			return err
 		}
 	}
@@ -62,19 +60,30 @@ func work(init []func(context.Context) error, input io.Reader, output io.Writer)
 	slots = min(max(slots, 1), api.MaxCalls)
 	// It has room for all that can be sent, so reading never waits, and a recall is seen at once.
 	waiting := make(chan protocol.Frame, 2*api.MaxCalls)
-	for range slots {
-		go func() {
-			var answer []byte
-			for call := range waiting {
-				// Each answer is written before the next call starts, so that a crash is laid on the right one.
-				answer = appendAnswer(ctx, answer[:0], call)
-				_, _ = output.Write(answer) // a runner that has gone also ends the input
-			}
-		}()
-	}
+	ctx := interruption()
 	if _, err := fmt.Fprintln(output, protocol.Ready, slots, api.MaxCalls); err != nil {
 		return err
 	}
+	var answering sync.WaitGroup
+	for range slots {
+		answering.Go(func() { answerAll(ctx, waiting, output) })
+	}
+	ended := make(chan error, 2)
+	go func() {
+		err := readCalls(input, waiting, output)
+		if skipAll(waiting); err != nil || os.Getenv(protocol.CheckpointVariable) == "" {
+			ended <- err
+		}
+		close(waiting) // otherwise running calls have their grace period, in which to save
+	}()
+	go func() {
+		answering.Wait()
+		ended <- nil
+	}()
+	return <-ended
+}
+
+func readCalls(input io.Reader, waiting chan protocol.Frame, output io.Writer) error {
 	parser := &protocol.Parser{Words: map[string]bool{protocol.Call: true, protocol.Recall: false}, MaxBody: math.MaxInt32}
 	for {
 		frame, err := parser.Read(input)
@@ -103,12 +112,28 @@ func skipAll(waiting <-chan protocol.Frame) (skips []byte) {
 	}
 }
 
-func appendAnswer(ctx context.Context, to []byte, call protocol.Frame) []byte {
-	answer, err := invoke(ctx, call.Body)
-	if err != nil {
-		return protocol.Append(to, protocol.Error, call.A, bytes.ReplaceAll([]byte(err.Error()+"\n"), []byte{0}, []byte(`\0`)))
+// answerAll runs calls until there are no more, or ctx ends. One that was interrupted has no answer, and is resumed.
+func answerAll(ctx context.Context, waiting <-chan protocol.Frame, output io.Writer) {
+	var frame []byte
+	for call := range waiting {
+		this := &running{Context: ctx, id: call.A}
+		answer, err := invoke(this, call.Body)
+		if this.reported.Load() {
+			_ = os.Remove(this.progressFile()) // it may not have been written
+		}
+		switch {
+		case err == nil:
+			frame = protocol.Append(frame[:0], protocol.OK, call.A, answer)
+		case ctx.Err() != nil:
+			return
+		default:
+			frame = protocol.Append(frame[:0], protocol.Error, call.A, bytes.ReplaceAll([]byte(err.Error()+"\n"), []byte{0}, []byte(`\0`)))
+		}
+		// Each answer is written before the next call starts, so that a crash is laid on the right one.
+		if _, _ = output.Write(frame); ctx.Err() != nil { // a runner that has gone also ends the input
+			return
+		}
 	}
-	return protocol.Append(to, protocol.OK, call.A, answer)
 }
 
 func invoke(ctx context.Context, item []byte) (answer []byte, err error) {

@@ -36,6 +36,7 @@ var workloads = []struct {
 	{"flat", flatMemory},
 	{"ship", shipLarge},
 	{"array", submitArray},
+	{"steps", graphs},
 	{"restart-2-jobs", func(c *cluster, note note) { restart(c, note, 1) }},
 	{"restart-20k-jobs", func(c *cluster, note note) { restart(c, note, 10_000) }},
 	{"restart-200k-jobs", func(c *cluster, note note) { restart(c, note, 100_000) }},

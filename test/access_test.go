@@ -74,17 +74,19 @@ const (
 )
 
 var access = map[protoreflect.Name]struct{ who, request string }{
-	"Join": {"invited", `{}`}, "Attach": {"node", `{}`}, "Fetch": {"node", `{}`},
+	"Join": {"invited", `{}`}, "Attach": {"node", `{}`}, "Fetch": {"node", `{}`}, "Provide": {"node", `{}`},
 
 	"Submit": {everyone, `{"spec": {"command": ["true"]}}`}, "Check": {everyone, `{"spec": {"command": ["true"]}}`},
 	"ListJobs": {everyone, `{"all": true}`}, "FindMissing": {everyone, `{}`}, "Upload": {everyone, `{}`},
 	"GetJob": {readers, ofJob}, "WatchJob": {readers, ofJob}, "ListTasks": {readers, ofJob}, "ListShares": {readers, ofJob},
 	"ListAttempts": {readers, `{"job": JOB, "index": 1}`}, "ReadOutput": {readers, ofJob}, "ReadResults": {readers, ofJob}, "Why": {readers, ofJob},
+	"ReadFiles": {readers, ofJob}, "Pause": {controllers, ofJob},
 	"Cancel": {controllers, ofJob}, "Retry": {controllers, ofJob}, "Set": {controllers, `{"job": JOB, "edit": {"fields": ["priority"]}}`},
 	"Remove": {overseers, ofJob}, "Append": {"alice", ofJob},
 
 	"GetCluster": {everyone, `{}`}, "ListNodes": {everyone, `{}`}, "ListEntitlements": {everyone, `{}`},
-	"SetNode": {admins, `{"name": "n1"}`}, "RemoveNode": {admins, `{"name": "n2"}`}, "Invite": {admins, `{}`},
+	"SetNode": {admins, `{"name": "n1"}`}, "RemoveNodes": {admins, `{"nodes": {"names": ["n2"]}}`}, "Invite": {admins, `{}`},
+	"CloseNodes": {admins, `{"nodes": {"names": ["n1"]}}`}, "SetBrakes": {admins, `{}`}, "GetStatus": {everyone, `{}`},
 
 	"ListUsers": {everyone, `{}`}, "ListDeclarations": {everyone, `{}`},
 	"SetUser": {themselves, `{"user": {"name": "alice"}, "fields": ["project"]}`}, "CreateToken": {themselves, `{"user": "alice"}`},

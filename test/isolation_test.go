@@ -20,15 +20,17 @@ func rootCluster(t *testing.T) (s *site, scratch string) {
 	needRoot(t)
 	s, scratch = newSite(t), newSite(t).dir
 	must(t, os.Chmod(scratch, 0o755))
-	s.through("env ROOT_SECRET=hunter2").skep("up", "--name", "n1", "--cpus", "4", "--scratch", scratch)
+	s.through("env ROOT_SECRET=hunter2").skep("up", "--name", "n1", "--cpus", "4", "--scratch", scratch, "--keep-folders", "0")
 	return s, scratch
 }
 
+// untilEmpty waits until a scratch folder holds nothing but the desks of idle runners.
 func (s *site) untilEmpty(dir string) {
 	s.t.Helper()
 	s.until(dir+" is empty", func() bool {
-		entries, err := os.ReadDir(dir)
-		return err == nil && len(entries) == 0
+		folders, _ := filepath.Glob(dir + "/*")
+		desks, _ := filepath.Glob(dir + "/*/desk")
+		return len(folders) == len(desks)
 	})
 }
 

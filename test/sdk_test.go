@@ -258,3 +258,32 @@ func TestPython(t *testing.T) {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
+
+var resumable = skep.Register("resumable", func(ctx context.Context, moves int) (int, error) {
+	moved, err := skep.Restore(ctx, 0)
+	if err != nil || moved == moves {
+		return moved, err
+	}
+	skep.Progress(ctx, 0.25, fmt.Sprint("moved\n", moved))
+	<-ctx.Done()
+	return -1, skep.Save(ctx, moved+1)
+})
+
+func TestCallResumesFromItsCheckpoint(t *testing.T) {
+	s, pool := sdkSite(t, skep.Checkpoint(), skep.Concurrency(2))
+	defer pool.Close()
+	futures := []*skep.Future[int]{resumable.Submit(t.Context(), pool, 2), resumable.Submit(t.Context(), pool, 0)}
+	job, err := skep.Attach(t.Context(), 1)
+	must(t, err)
+	for moved := range 2 {
+		s.until("it shows progress", func() bool { return strings.Contains(s.skep("status", "1"), fmt.Sprint("moved ", moved)) })
+		must(t, job.Pause(t.Context()))
+		s.until("it is paused", func() bool { return s.tasks("1")[0].State == "paused" })
+		must(t, job.Resume(t.Context()))
+	}
+	for i, want := range []int{2, 0} {
+		if got, err := futures[i].Wait(t.Context()); got != want || err != nil {
+			t.Errorf("call %d gave %d, %v", i, got, err)
+		}
+	}
+}

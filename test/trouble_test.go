@@ -51,6 +51,7 @@ func TestFullDisk(t *testing.T) {
 	s.start("agent")
 	job := s.skep("submit", "--shell", "echo ran >> ran; "+gate+"; echo result")
 	s.running(job)
+	doomed := s.skep("submit", "--", "sleep", "600")
 
 	if os.WriteFile(filepath.Join(disk, "filler"), make([]byte, 4<<20), 0o600) == nil {
 		t.Fatal("the disk did not fill")
@@ -58,6 +59,8 @@ func TestFullDisk(t *testing.T) {
 	if submit := s.start("submit", "--", "true"); submit.wait() != 2 || !strings.Contains(submit.stderr.String(), "disk is full") {
 		t.Errorf("submit said: %s%s", &submit.stdout, &submit.stderr)
 	}
+	s.skep("cancel", doomed)
+	s.skep("rm", doomed)
 	s.openGate()
 	must(t, os.Remove(filepath.Join(disk, "filler")))
 	if s.skep("logs", "-f", job) != "result" || len(s.words("ran")) != 1 || strings.Count(s.skep("jobs", "--json"), `"id"`) != 1 {

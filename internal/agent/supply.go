@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
 	supervisor "github.com/skep/skep/internal/runner"

@@ -3,12 +3,10 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/skep/skep/api"
-	"github.com/skep/skep/internal/archive"
 	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/spec"
 )
@@ -39,15 +37,7 @@ func fetch(ctx context.Context, c *client.Client, request *api.ReadFilesRequest,
 	if err != nil {
 		return err
 	}
-	from, to := io.Pipe()
-	defer from.Close()
-	go func() {
-		to.CloseWithError(client.Read(ctx, c, c.ReadFiles, request, func(part *api.Bytes) error {
-			_, err := to.Write(part.GetData())
-			return err
-		}))
-	}()
-	files, bytes, err := archive.Extract(from, dir, nil)
+	files, bytes, err := c.Download(ctx, request, dir)
 	switch {
 	case err != nil:
 		return err

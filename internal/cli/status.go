@@ -91,7 +91,7 @@ func wholeJobJSON(job *api.Job, steps []*api.Job, held *api.ListSharesResponse) 
 }
 
 func describeProgress(share *api.Share) string {
-	parts, said := []string{fmt.Sprintf("%d.%d:", share.GetJob(), share.GetIndex())}, share.GetProgress()
+	parts, said := []string{fmt.Sprintf("%d.%d on %s:", share.GetJob(), share.GetIndex(), share.GetNode())}, share.GetProgress()
 	if said != nil && said.Done != nil {
 		parts = append(parts, fmt.Sprintf("%.0f%%", math.Floor(100*said.GetDone()+1e-9)))
 	}

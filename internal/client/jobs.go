@@ -2,8 +2,10 @@ package client
 
 import (
 	"context"
+	"io"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/archive"
 )
 
 // Await returns a job once it has ended.
@@ -23,4 +25,17 @@ func (c *Client) FollowOutput(ctx context.Context, request *api.ReadOutputReques
 		return receive(message.GetPieces())
 	})
 	return job, err
+}
+
+// Download writes collected files or checkpoints into a folder, and counts them and their bytes.
+func (c *Client) Download(ctx context.Context, request *api.ReadFilesRequest, dir string) (files, bytes int64, err error) {
+	from, to := io.Pipe()
+	defer from.Close()
+	go func() {
+		to.CloseWithError(Read(ctx, c, c.ReadFiles, request, func(part *api.Bytes) error {
+			_, err := to.Write(part.GetData())
+			return err
+		}))
+	}()
+	return archive.Extract(from, dir, nil)
 }

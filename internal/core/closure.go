@@ -75,7 +75,7 @@ func (c *Core) closure(node *Node) *api.Closure {
 // watchClosure has a node looked at again when time alone next changes its closure.
 func (c *Core) watchClosure(node *Node) {
 	for _, at := range [...]int64{node.downtime.ChangesAt, node.Closure.GetDeadlineAt(), node.Closure.GetUntilAt()} {
-		if at > c.now {
+		if at > c.now || at != 0 && at == node.Closure.GetUntilAt() { // it may have run out while the server was down
 			c.reviseNodesAt = min(cmp.Or(c.reviseNodesAt, at), at)
 		}
 	}

@@ -34,6 +34,9 @@ func (s *script) printMail(mail core.Mail) {
 	if terms := mail.Orders.GetTerms(); terms != nil {
 		parts = append(parts, fmt.Sprint("heartbeat every ", time.Duration(terms.GetHeartbeatNs())))
 	}
+	if mail.Orders.GetShutdownAt() != 0 {
+		parts = append(parts, "power off")
+	}
 	opens := 0
 	for i, order := range mail.Orders.GetOrders() {
 		if order.GetOpen() != nil {
@@ -42,7 +45,9 @@ func (s *script) printMail(mail core.Mail) {
 		parts = append(parts, describeOrder(order, mail.Jobs[i].ID))
 	}
 	if opens > 4 || len(mail.Jobs) > 6 {
-		parts = append(parts[:len(parts)-len(mail.Jobs)], fmt.Sprintf("open %d shares, in %d orders", opens, len(mail.Jobs)))
+		parts = append(parts[:len(parts)-len(mail.Jobs)], map[bool]string{
+			true: fmt.Sprintf("open %d shares, in %d orders", opens, len(mail.Jobs)), false: fmt.Sprintf("%d orders that open no share", len(mail.Jobs)),
+		}[opens > 0])
 	}
 	if len(parts) > 0 && !s.quiet {
 		fmt.Fprintf(s.out, "to %s: %s\n", mail.Node, strings.Join(parts, "; "))
@@ -51,6 +56,7 @@ func (s *script) printMail(mail core.Mail) {
 
 func describeOrder(order *api.Order, job int64) string {
 	share := fmt.Sprint("s", order.GetShare())
+	ending := map[bool]string{true: "abort", false: "stop"}[order.GetDiscard()]
 	indexes := func(tasks *api.Slice) string {
 		if tasks.GetCount() == 1 {
 			return fmt.Sprint(tasks.GetFirst() + 1)
@@ -72,13 +78,15 @@ func describeOrder(order *api.Order, job int64) string {
 		}
 		return text
 	case *api.Order_Abort:
-		return fmt.Sprintf("abort task %s in %s", indexes(kind.Abort), share)
+		return fmt.Sprintf("%s task %s in %s", ending, indexes(kind.Abort), share)
+	case *api.Order_Freeze:
+		return map[bool]string{true: "freeze ", false: "thaw "}[kind.Freeze] + share
 	case *api.Order_TimeLimitNs:
 		return fmt.Sprintf("limit %s to %v", share, time.Duration(kind.TimeLimitNs))
 	case *api.Order_Release:
 		return "release " + share
 	}
-	return "stop " + share
+	return ending + " " + share
 }
 
 // printJobs prints the jobs whose counts have changed.
@@ -86,12 +94,15 @@ func (s *script) printJobs() {
 	for _, id := range slices.Sorted(maps.Keys(s.jobs)) {
 		job := s.jobs[id]
 		var counts []string
-		for i, n := range []int64{job.Running, job.Waiting, job.Succeeded, job.Failed, job.Cancelled()} {
+		for i, n := range []int64{job.Running, job.Waiting, job.Paused, job.Succeeded, job.Failed, job.Cancelled()} {
 			if n > 0 {
-				counts = append(counts, fmt.Sprint(n, " ", []string{"running", "waiting", "succeeded", "failed", "cancelled"}[i]))
+				counts = append(counts, fmt.Sprint(n, " ", []string{"running", "waiting", "paused", "succeeded", "failed", "cancelled"}[i]))
 			}
 		}
 		line := fmt.Sprintf("job %d %s: %s", id, job.State().Word(), strings.Join(counts, ", "))
+		if step := job.Spec.GetStep(); step != "" {
+			line += "; step " + step
+		}
 		if job.Spec.GetWorker() {
 			line += fmt.Sprintf("; %d shares", len(s.core.Shares(job)))
 		}

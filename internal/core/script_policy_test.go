@@ -53,6 +53,47 @@ func (s *script) administer(command, input string, words []string, args map[stri
 	return err
 }
 
+// operate carries out the commands that close nodes, or brake the cluster.
+func (s *script) operate(command string, words []string, args map[string]string) {
+	in := func(name string) int64 {
+		if args[name] == "" {
+			return 0
+		}
+		return s.now + int64(s.duration(args[name]))
+	}
+	optional := func(name string) *int64 {
+		if args[name] == "" {
+			return nil
+		}
+		return new(s.number(args[name]))
+	}
+	brakes := s.core.Brakes()
+	switch command {
+	case "closures":
+		for _, node := range s.core.Nodes() {
+			fmt.Fprintln(s.out, strings.TrimSpace(fmt.Sprintln(node.GetName(), node.GetState().Word(), map[bool]string{true: node.GetClosure().GetKind().Word()}[node.GetClosure() != nil], node.GetClosure().GetReason())))
+		}
+	case "notices":
+		fmt.Fprintln(s.out, cmp.Or(strings.Join(s.core.Status().GetNotices(), "\n"), "none"))
+	case "freeze":
+		brakes.Freeze = &api.Freeze{Below: optional("below"), Evict: slices.Contains(words, "evict"), UntilAt: in("for")}
+		s.core.SetBrakes(brakes)
+	case "thaw":
+		s.core.SetBrakes(&api.Brakes{Credits: brakes.Credits})
+		s.core.EndGuard()
+	case "credits":
+		brakes.Credits = optional("left")
+		s.core.SetBrakes(brakes)
+	default:
+		node, err := s.core.Node(words[0])
+		s.must(err)
+		s.core.Close(node, map[string]*api.Closure{
+			"cordon": {Kind: api.ClosureKind_CLOSURE_KIND_CORDONED, UntilAt: in("for")},
+			"drain":  {Kind: api.ClosureKind_CLOSURE_KIND_DRAINING, UntilAt: in("for"), DeadlineAt: in("deadline")},
+		}[command])
+	}
+}
+
 func (s *script) settings(args map[string]string) *api.NodeSettings {
 	settings := &api.NodeSettings{Pool: args["pool"], Inviter: owner.GetName()}
 	s.must(spec.UnlessEmpty(&settings.Labels, args["fixed"], spec.AddLabel))

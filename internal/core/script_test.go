@@ -25,13 +25,17 @@ import (
 // checked, and its orders, attempts and job counts are printed. Tasks are named JOB.INDEX.
 //
 //	node NAME cpus=N [count=N] [mem=SIZE] ... nodes join; see join and settings for the rest, and set-node for the latter
-//	submit, set job=J, retry job=J            the input is flags; submit also has takes=D, for each task, after=D, user=U and count=N
+//	submit, set job=J, retry job=J            the input is flags, or a job file; submit also has takes=D, for each task, after=D, user=U and count=N
 //	users NAME..., apply, delete KIND NAME    the input is limits, or declarations
 //	holds by=user|job|node|place|LABEL, share shares held; entitlements
 //	restart                                   the server does; a script that uses it must also begin with it
 //	quiet, loud                               in between, only evictions and what is asked for are printed
 //	spec job=J                                its needs and time limit
-//	cancel job=J [task=I], rm job=J, why job=J
+//	cancel, stop, pause, resume job=J [task=I] pause also has finish
+//	rm job=J, why job=J
+//	cordon, drain, reopen NODE [deadline=D] [for=D], closures
+//	freeze [below=N] [evict] [for=D], thaw, credits [left=N], notices
+//	save NODE task=J.I                        the task sends a checkpoint
 //	start NODE task=J.I                       the task starts, and is announced
 //	finish NODE task=J.I [exit=N] [outcome=O] [took=D]
 //	launch NODE                               its workers' processes start
@@ -42,7 +46,7 @@ import (
 //	cut NODE, mend NODE                       messages either way are dropped, until it says hello again
 //	hold NODE, release NODE                   orders are delayed
 //	forget NODE                               the node loses its shares without a word
-//	heartbeat NODE [interval=D] [short] [outsider=GPU] [listening=PORT]
+//	heartbeat NODE [interval=D] [short] [away=WHY] [fault=WHY] [outsider=GPU] [listening=PORT]
 //	forge NODE as=OTHER                       it sends another node's results as its own
 //	wait for=D                                time passes, and nodes that are not cut off are heard
 //	run for=D [step=D]                        the same, and tasks run; only totals are printed
@@ -120,7 +124,9 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	case "spec":
 		job := s.jobs[s.number(args["job"])].Spec
 		fmt.Fprintln(s.out, spec.Lines(spec.Entries(job.GetNeeds().ProtoReflect())), time.Duration(job.GetTimeLimitNs()))
-	case "set", "retry", "cancel", "rm", "why", "append":
+	case "cordon", "drain", "reopen", "closures", "freeze", "thaw", "credits", "notices":
+		s.operate(d.Cmd, words, args)
+	case "set", "retry", "cancel", "stop", "pause", "resume", "rm", "why", "append":
 		err = s.control(d.Cmd, d.Input, args)
 	case "wait", "run":
 		s.pass(s.duration(args["for"]), s.duration(cmp.Or(args["step"], "10ms")), d.Cmd == "run")
@@ -158,30 +164,50 @@ func (s *script) number(text string) (n int64) {
 func (s *script) draft(input string) *spec.Draft {
 	draft, flags := spec.NewDraft(), pflag.NewFlagSet("", pflag.ContinueOnError)
 	draft.AddFlags(flags, false)
+	if strings.Contains(input, "steps:") {
+		s.must(draft.ReadFile("-", strings.NewReader(input)))
+		return draft
+	}
 	s.must(flags.Parse(strings.Fields(input)))
 	return draft
 }
 
 func (s *script) submit(input string, args map[string]string) error {
 	draft := s.draft(input)
-	if !draft.Spec().GetHold() {
+	if !draft.Spec().GetHold() && !draft.Spec().GetHasSteps() {
 		draft.SetCommand([]string{"true"})
 	}
 	_, draft.Spec().Open = args["open"]
 	draft.Spec().Platform = args["platform"]
 	request, command, err := draft.Request(nil)
-	s.must(err)
-	job := &core.Job{User: cmp.Or(args["user"], owner.GetName()), Spec: request.GetSpec(), Total: command.Total}
+	if err != nil {
+		return err
+	}
+	job := &core.Job{User: cmp.Or(args["user"], owner.GetName()), Spec: request.GetSpec(), Sums: core.Sums{Total: command.Total}}
 	if after := args["after"]; after != "" {
 		job.Spec.StartAt = s.now + int64(s.duration(after))
 	}
-	notice, err := s.core.Submit(job, 0)
+	commands, err := spec.ValidateSteps(request.GetSteps())
+	if err != nil {
+		return err
+	}
+	var steps []*core.Job
+	for i, step := range request.GetSteps() {
+		steps = append(steps, &core.Job{User: job.User, Spec: step.GetSpec(), Last: step.GetWithin(), Sums: core.Sums{Total: commands[i].Total}})
+	}
+	job.Last = int64(len(steps))
+	for _, after := range job.Spec.GetAfter() {
+		s.core.Recall(after.GetJob(), s.jobs[after.GetJob()].Past())
+	}
+	notice, err := s.core.Submit(job, 0, steps...)
 	if err != nil {
 		return err
 	} else if notice != "" {
 		fmt.Fprintln(s.out, "notice:", notice)
 	}
-	s.jobs[job.ID], s.takes[job.ID] = job, s.duration(args["takes"])
+	for _, each := range append(steps, job) {
+		s.jobs[each.ID], s.takes[each.ID] = each, s.duration(args["takes"])
+	}
 	return nil
 }
 
@@ -191,13 +217,13 @@ func (s *script) control(command, input string, args map[string]string) error {
 	case command == "set":
 		return s.core.Set(job, s.draft(input).Edit())
 	case command == "retry":
-		retry := core.Retry{Edit: s.draft(input).Edit()}
+		retry := &core.Retry{Job: job, Edit: s.draft(input).Edit()}
 		for position := range job.Total {
 			if last := s.ended[[2]int64{job.ID, position}]; last.State != api.State_STATE_SUCCEEDED {
 				retry.Add(position, 1, last.GetNumber(), last.State)
 			}
 		}
-		return s.core.Retry(job, retry)
+		return s.core.Retry(job, "", retry)
 	case command == "append":
 		_, seal := args["seal"]
 		_, err := s.core.Append(job, s.number(cmp.Or(args["first"], fmt.Sprint(job.Total))), s.number(args["count"]), 1, 1, seal)
@@ -205,11 +231,20 @@ func (s *script) control(command, input string, args map[string]string) error {
 	case command == "why":
 		fmt.Fprintln(s.out, strings.Join(s.core.Why(job, func(other *core.Job) bool { return other.User == job.User }).GetReasons(), "\n"))
 	case command == "rm":
-		s.core.Remove(job)
+		return s.core.Remove(job)
+	case command == "pause" || command == "resume":
+		how := map[string]api.Pause{"pause": api.Pause_PAUSE_NOW}[command]
+		if _, finish := args["finish"]; finish {
+			how = api.Pause_PAUSE_FINISH
+		}
+		if args["task"] != "" {
+			return s.core.PauseTask(job, s.number(args["task"])-1, how)
+		}
+		return s.core.Pause(job, how)
 	case args["task"] != "":
-		s.core.CancelTasks(job, s.number(args["task"])-1, s.number(args["task"]))
+		s.core.CancelTasks(job, s.number(args["task"])-1, s.number(args["task"]), command == "stop")
 	default:
-		s.core.Cancel(job)
+		s.core.Cancel(job, command == "stop")
 	}
 	return nil
 }
@@ -218,6 +253,8 @@ func (s *script) act(command string, n *node, args map[string]string) {
 	switch command {
 	case "start":
 		n.Announce(s.running(n, args["task"]))
+	case "save":
+		n.Save(s.running(n, args["task"]), s.now)
 	case "finish":
 		share := s.running(n, args["task"])
 		share.StartedAt = s.now - int64(s.duration(cmp.Or(args["took"], "1s")))
@@ -261,7 +298,7 @@ func (s *script) act(command string, n *node, args map[string]string) {
 	case "heartbeat":
 		n.Interval = cmp.Or(int64(s.duration(args["interval"])), n.Interval)
 		_, n.Condition.ShortOfMemory = args["short"]
-		n.Condition.Gpus, n.Condition.BusyPorts = nil, nil
+		n.Condition.Gpus, n.Condition.BusyPorts, n.Condition.Away, n.Condition.Fault = nil, nil, args["away"], args["fault"]
 		if gpu := args["outsider"]; gpu != "" {
 			n.Condition.Gpus = []*api.GPUUse{{Index: int32(s.number(gpu)), Outsider: "somebody"}}
 		}
@@ -342,6 +379,9 @@ func (s *script) settle() {
 			s.ended[[2]int64{attempt.Job, attempt.Position}] = attempt
 			s.printAttempt(attempt)
 		}
+		for _, alarm := range changes.Alarms {
+			fmt.Fprintln(s.out, "alarm:", alarm)
+		}
 		for _, mail := range changes.Mail {
 			s.printMail(mail)
 			switch n := s.nodes[mail.Node]; {
@@ -389,7 +429,7 @@ func (s *script) pass(duration, step time.Duration, work bool) {
 
 func (s *script) work(n *node, share *sim.Share, step int64) {
 	n.Comply(share, s.now)
-	if n.Start(share, s.now); share.Current == nil {
+	if n.Start(share, s.now); share.Current == nil || share.Frozen {
 		return
 	}
 	if s.now+step-share.StartedAt >= int64(s.takes[share.GetJob()]) {

@@ -25,8 +25,10 @@ const (
 )
 
 // CheckpointVariable names a task's folder for checkpoints, and ProgressVariable the file for its progress. A call's are
-// the folder within that, and the file beside that with a dot, that have its id.
+// the folder within that, and the file beside that with a dot, that have its id. SignalVariable names the signal that asks
+// for a checkpoint, as in "TERM".
 const (
+	SignalVariable     = "SKEP_CHECKPOINT_SIGNAL"
 	CheckpointVariable = "SKEP_CHECKPOINT_DIR"
 	ProgressVariable   = "SKEP_PROGRESS"
 )

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -39,7 +40,8 @@ func deskVariables(open *api.Open) []string {
 	desk, job := open.GetConfinement().GetDesk(), open.GetSpec()
 	variables := []string{protocol.ProgressVariable + "=" + filepath.Join(desk, progressPart)}
 	if job.GetCheckpoint() {
-		variables = append(variables, protocol.CheckpointVariable+"="+filepath.Join(desk, checkpointPart))
+		variables = append(variables, protocol.CheckpointVariable+"="+filepath.Join(desk, checkpointPart),
+			protocol.SignalVariable+"="+cmp.Or(job.GetCheckpointSignal(), "TERM"))
 	}
 	if open.GetProvided() || len(job.GetAfter()) > 0 {
 		variables = append(variables, "SKEP_INPUTS="+filepath.Join(desk, inputsPart))

@@ -1,8 +1,10 @@
 package sim
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -51,7 +53,7 @@ func TestRestartsRepeatNothing(t *testing.T) {
 				w.t.Errorf("job %d is %v", id, job.State())
 			}
 			for position := range job.Total {
-				if runs := w.runs[taskID{id, position}]; runs != 1 {
+				if runs := w.runs[taskID{id, position}]; runs != 1 && job.Last == 0 {
 					w.t.Errorf("task %d of job %d ran %d times", position, id, runs)
 				}
 			}
@@ -82,7 +84,7 @@ func (w *world) run(harsh bool) {
 		}
 		w.core.Advance(w.now)
 		w.stepNode(p, harsh)
-		submitted := int64(0)
+		var submitted []int64
 		if w.random.IntN(30) == 0 {
 			submitted = w.submit(harsh)
 		}
@@ -91,14 +93,15 @@ func (w *world) run(harsh bool) {
 				_, _ = w.core.Append(job, job.Total, w.random.Int64N(20), 1, 1, w.random.IntN(8) == 0) // most are not open
 			}
 		}
+		if w.random.IntN(15) == 0 {
+			w.slowDown(p)
+		}
 		if w.random.IntN(150) == 0 {
 			w.crash() // before the commit
 			continue
 		}
 		mail := w.commit()
-		if submitted != 0 {
-			w.jobs = append(w.jobs, submitted)
-		}
+		w.jobs = append(w.jobs, submitted...)
 		if w.random.IntN(150) == 0 {
 			w.crash() // after the commit, before anyone hears of it
 			continue
@@ -142,7 +145,11 @@ func (w *world) stepNode(p *peer, harsh bool) {
 }
 
 func (w *world) harm(p *peer) {
-	switch w.random.IntN(9) {
+	switch w.random.IntN(11) {
+	case 9:
+		p.Condition.Away = map[bool]string{true: "its owner is back"}[p.Condition.GetAway() == ""]
+	case 10:
+		w.core.SetBrakes(&api.Brakes{Freeze: &api.Freeze{Below: new(int64(50)), Evict: true}})
 	case 6:
 		w.apply(fmt.Sprintf("{kind: cluster, patience: %dms, max_wait: 3s, starts_per_node: %d}", w.random.IntN(300), 1+w.random.IntN(50)))
 	case 7:
@@ -175,7 +182,111 @@ func (w *world) harm(p *peer) {
 	}
 }
 
-func (w *world) submit(harsh bool) int64 {
+// slowDown pauses, closes or brakes something, or undoes that. Refusals are part of the game.
+func (w *world) slowDown(p *peer) {
+	node, err := w.core.Node(p.Name)
+	w.must(err)
+	soon := w.now + w.random.Int64N(int64(time.Second))
+	switch roll := w.random.IntN(10); roll {
+	case 0:
+		w.core.Close(node, &api.Closure{Kind: api.ClosureKind_CLOSURE_KIND_DRAINING, UntilAt: soon})
+	case 1:
+		w.core.SetBrakes(&api.Brakes{Freeze: &api.Freeze{UntilAt: soon}})
+	case 2:
+		w.core.SetBrakes(&api.Brakes{Credits: new(w.random.Int64N(50))})
+	case 3, 4:
+		w.core.SetBrakes(&api.Brakes{})
+	default:
+		if len(w.jobs) == 0 {
+			return
+		}
+		job, pause := w.job(w.jobs[w.random.IntN(len(w.jobs))]), api.Pause(w.random.IntN(3))
+		if job != nil && roll < 7 && job.Last == 0 && job.Total > 0 {
+			_ = w.core.PauseTask(job, w.random.Int64N(job.Total), pause)
+		} else if job != nil {
+			_ = w.core.Pause(job, pause)
+		}
+	}
+}
+
+// submit returns the numbers of a job and of its steps, if it has any.
+func (w *world) submit(harsh bool) (ids []int64) {
+	all := []*core.Job{w.newJob(harsh)}
+	if w.random.IntN(3) == 0 {
+		all = w.addSteps(nil, all[0].User, harsh, 2)
+	}
+	if len(w.jobs) > 0 && w.random.IntN(4) == 0 {
+		if followed := w.job(w.jobs[w.random.IntN(len(w.jobs))]); followed != nil {
+			all[0].Spec.After = []*api.After{{Job: followed.ID, When: w.when(all[0], followed, harsh)}}
+		}
+	}
+	w.recall(all[0])
+	if _, err := w.core.Submit(all[0], 0, all[1:]...); err != nil {
+		return nil // it is too large for a quota, or a gang for the nodes
+	}
+	for _, job := range all {
+		ids = append(ids, job.ID)
+	}
+	return ids
+}
+
+// addSteps adds a parent, and steps that follow some of the earlier ones.
+func (w *world) addSteps(all []*core.Job, user string, harsh bool, depth int) []*core.Job {
+	parent := &core.Job{User: user, Spec: &api.JobSpec{HasSteps: true, Needs: &api.Resources{MilliCpus: 1000}}}
+	all = append(all, parent)
+	first := len(all)
+	var siblings []int
+	for range 1 + w.random.IntN(3) {
+		place := len(all)
+		if depth > 1 && w.random.IntN(4) == 0 {
+			all = w.addSteps(all, user, harsh, depth-1)
+		} else {
+			all = append(all, w.newJob(harsh))
+		}
+		step := all[place]
+		step.User = user
+		for _, earlier := range siblings {
+			if w.random.IntN(2) == 0 {
+				step.Spec.After = append(step.Spec.After, &api.After{Job: -int64(earlier), When: w.when(step, all[earlier], harsh)})
+			}
+		}
+		slices.SortStableFunc(step.Spec.After, func(a, b *api.After) int { return cmp.Compare(a.GetWhen(), b.GetWhen()) })
+		siblings = append(siblings, place)
+	}
+	parent.Last = int64(len(all) - first)
+	return all
+}
+
+// when is a way in which one job can follow another.
+func (w *world) when(job, followed *core.Job, harsh bool) api.When {
+	each := &api.After{When: api.When_WHEN_EACH}
+	if spec.Link(each, job.Spec, job.Total, followed.Spec, followed.Total, "", false) == nil {
+		return each.GetWhen()
+	} else if harsh {
+		return api.When(w.random.IntN(3))
+	}
+	return api.When_WHEN_SUCCEEDED
+}
+
+// recall does as the server does, and says whether all that a job and its parents follow is still there.
+func (w *world) recall(job *core.Job) bool {
+	for _, after := range job.Spec.GetAfter() {
+		followed := w.job(after.GetJob())
+		if followed == nil {
+			return false
+		}
+		past := followed.Past()
+		if after.GetWhen() == api.When_WHEN_EACH {
+			var err error
+			past.Succeeded, err = w.store.WriterSucceeded(followed)
+			w.must(err)
+		}
+		w.core.Recall(followed.ID, past)
+	}
+	return job.Parent == 0 || w.recall(w.job(job.Parent))
+}
+
+func (w *world) newJob(harsh bool) *core.Job {
 	pick := func(values ...int64) int64 { return values[w.random.IntN(len(values))] }
 	job := &core.Job{User: users[w.random.IntN(len(users))], Spec: &api.JobSpec{
 		Command: []string{"true"}, Repeat: pick(1, 1, 2, 5, 30, 150), Priority: int32(pick(0, 0, 0, 1)),
@@ -196,13 +307,11 @@ func (w *world) submit(harsh bool) int64 {
 			job.Spec.Repeat, job.Spec.MaxRunning = pick(2, 3), 0
 		}
 	}
+	job.Spec.Checkpoint = harsh && !job.Spec.GetNoRerun() && w.random.IntN(3) == 0
 	command, err := spec.Validate(job.Spec)
 	w.must(err)
 	job.Total = command.Total
-	if _, err := w.core.Submit(job, 0); err != nil {
-		return 0 // it is too large for a quota, or a gang for the nodes
-	}
-	return job.ID
+	return job
 }
 
 // interfere is a user's command. Refusals are part of the game, so errors are not looked at.
@@ -210,19 +319,23 @@ func (w *world) interfere(job *core.Job) {
 	if job == nil {
 		return
 	}
-	switch w.random.IntN(8) {
+	roll := w.random.IntN(8)
+	if job.Last != 0 {
+		roll %= 2
+	}
+	switch roll {
 	case 0:
-		w.core.Cancel(job)
+		w.core.Cancel(job, w.random.IntN(2) == 0)
 	case 1:
-		w.core.Remove(job)
+		_ = w.core.Remove(job)
 	case 2, 3:
 		first := w.random.Int64N(job.Total + 1)
-		w.core.CancelTasks(job, first, first+1+w.random.Int64N(4))
+		w.core.CancelTasks(job, first, first+1+w.random.Int64N(4), roll == 2)
 	case 4:
 		changed := &api.JobSpec{MaxRunning: w.random.Int64N(3), TimeLimitNs: w.random.Int64N(3), Needs: &api.Resources{MilliCpus: 500 << w.random.IntN(3)}}
 		_ = w.core.Set(job, &api.Edit{Spec: changed, Fields: []string{"max_running", "time_limit_ns", "needs.milli_cpus"}})
 	default:
-		var retry core.Retry
+		retry := &core.Retry{Job: job}
 		found := false
 		for _, run := range w.tasks(job) {
 			if !run.Live && run.State != api.State_STATE_SUCCEEDED {
@@ -230,8 +343,8 @@ func (w *world) interfere(job *core.Job) {
 				found = true
 			}
 		}
-		if found {
-			_ = w.core.Retry(job, retry)
+		if found && w.recall(job) {
+			_ = w.core.Retry(job, "", retry)
 		}
 	}
 }

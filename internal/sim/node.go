@@ -36,7 +36,11 @@ type Share struct {
 	// Worker is set if the share has one, and Ready once that has initialised.
 	Worker, Ready bool
 	launched      bool
-	Queue         []Task
+	// checkpoints is set if its job does. saves counts those of the current task, and savedAt is when the last was.
+	checkpoints bool
+	saves       int32
+	savedAt     int64
+	Queue       []Task
 	// Current is the task that runs, and StartedAt since when.
 	Current   *Task
 	StartedAt int64
@@ -68,7 +72,7 @@ func (n *Node) Heartbeat() *api.Report {
 	for i, share := range n.Shares {
 		h := &holdings[i]
 		h.Share, h.Job, h.Needs, h.LastBatch, h.TimeLimitNs = share.Share, share.Job, share.Needs, share.LastBatch, share.TimeLimitNs
-		h.Running, h.Gpus, h.Ports = share.Running, share.Gpus, share.Ports
+		h.Running, h.Gpus, h.Ports, h.Frozen = share.Running, share.Gpus, share.Ports, share.Frozen
 		beat.Holdings = append(beat.Holdings, h)
 	}
 	return &api.Report{Heartbeat: beat}
@@ -100,7 +104,7 @@ func (n *Node) Obey(orders *api.Orders) {
 	}
 	for _, order := range orders.GetOrders() {
 		if open := order.GetOpen(); open != nil {
-			n.Shares = append(n.Shares, &Share{Worker: open.GetSpec().GetWorker(), Holding: &api.Holding{
+			n.Shares = append(n.Shares, &Share{Worker: open.GetSpec().GetWorker(), checkpoints: open.GetSpec().GetCheckpoint(), Holding: &api.Holding{
 				Share: order.GetShare(), Job: open.GetJob(), Needs: open.GetSpec().GetNeeds(), TimeLimitNs: open.GetSpec().GetTimeLimitNs(),
 				Gpus: open.GetGpus(), Ports: open.GetPorts(),
 			}})
@@ -119,7 +123,7 @@ func (n *Node) obey(share *Share, order *api.Order) {
 		for i := range tasks.GetCount() {
 			share.Queue = append(share.Queue, Task{tasks.GetBatch(), tasks.GetFirst() + i, kind.Batch.GetAttempt()})
 		}
-		if share.Stopping && !share.Ended {
+		if (share.Stopping || share.Frozen) && !share.Ended {
 			n.Return(share)
 		}
 	case *api.Order_Abort:
@@ -130,6 +134,10 @@ func (n *Node) obey(share *Share, order *api.Order) {
 		}
 	case *api.Order_TimeLimitNs:
 		share.TimeLimitNs = kind.TimeLimitNs
+	case *api.Order_Freeze:
+		if share.Frozen = kind.Freeze; kind.Freeze {
+			n.Return(share)
+		}
 	case *api.Order_Release:
 		n.forget(share.GetShare())
 	case *api.Order_Stop:
@@ -198,7 +206,7 @@ func (n *Node) Crash(share *Share, together bool, now int64) {
 
 // Start starts a share's next task, if it is free to, and says whether it did.
 func (n *Node) Start(share *Share, now int64) bool {
-	if share.Current != nil || len(share.Queue) == 0 || share.Ended {
+	if share.Current != nil || len(share.Queue) == 0 || share.Ended || share.Frozen {
 		return false
 	}
 	share.Current, share.Queue, share.StartedAt = new(share.Queue[0]), share.Queue[1:], now
@@ -213,9 +221,17 @@ func (n *Node) Announce(share *Share) {
 	}
 }
 
+// Save sends a checkpoint of the current task.
+func (n *Node) Save(share *Share, now int64) {
+	n.Announce(share)
+	share.saves, share.savedAt = share.saves+1, now
+	part := &api.ArchivePart{Number: share.saves, Checkpoint: true, Chunk: &api.Chunk{Data: []byte("saved")}, Last: true}
+	n.emit(share, *share.Current, &api.Event{Kind: &api.Event_Archive{Archive: part}})
+}
+
 // Finish ends the current task.
 func (n *Node) Finish(share *Share, outcome api.Outcome, exitCode int32, now int64) {
-	result := &api.Attempt{Outcome: outcome, ExitCode: exitCode, StartedAt: share.StartedAt, RunTimeNs: now - share.StartedAt}
+	result := &api.Attempt{Outcome: outcome, ExitCode: exitCode, StartedAt: share.StartedAt, RunTimeNs: now - share.StartedAt, SavedNs: max(share.savedAt-share.StartedAt, 0)}
 	if outcome != api.Outcome_OUTCOME_EXITED {
 		result.Error = outcome.Word()
 	}
@@ -224,7 +240,7 @@ func (n *Node) Finish(share *Share, outcome api.Outcome, exitCode int32, now int
 		event.Kind = &api.Event_Answers{Answers: &api.Answers{Values: &api.Chunk{}, Clock: share.StartedAt, RunTimeNs: result.GetRunTimeNs()}}
 	}
 	n.emit(share, *share.Current, event)
-	share.Current, share.Running, share.Interrupted = nil, nil, false
+	share.Current, share.Running, share.Interrupted, share.saves, share.savedAt = nil, nil, false, 0, 0
 }
 
 // Return gives back the tasks that wait in a share.
@@ -238,6 +254,9 @@ func (n *Node) Return(share *Share) {
 // Comply ends whatever a share was ordered to end.
 func (n *Node) Comply(share *Share, now int64) {
 	if share.Interrupted {
+		if share.checkpoints && share.Current != nil {
+			n.Save(share, now)
+		}
 		n.Finish(share, api.Outcome_OUTCOME_STOPPED, 143, now)
 	}
 	if share.Stopping {

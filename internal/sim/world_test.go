@@ -176,6 +176,9 @@ func (w *world) tasks(job *core.Job) (runs []store.Run) {
 func (w *world) checkStored(job *core.Job) {
 	if job.Removed {
 		return
+	} else if job.Last != 0 {
+		w.checkParent(job)
+		return
 	}
 	counts := map[api.State]int64{}
 	for _, run := range w.tasks(job) {
@@ -186,10 +189,28 @@ func (w *world) checkStored(job *core.Job) {
 	}
 	listed := [...]int64{
 		counts[api.State_STATE_WAITING], counts[api.State_STATE_RUNNING], counts[api.State_STATE_SUCCEEDED],
-		counts[api.State_STATE_FAILED], counts[api.State_STATE_CANCELLED],
+		counts[api.State_STATE_FAILED], counts[api.State_STATE_CANCELLED], counts[api.State_STATE_PAUSED],
 	}
-	if counted := [...]int64{job.Waiting, job.Running, job.Succeeded, job.Failed, job.Cancelled()}; counted != listed {
+	if counted := [...]int64{job.Waiting, job.Running, job.Succeeded, job.Failed, job.Cancelled(), job.Paused}; counted != listed {
 		w.t.Fatalf("job %d counts %v, and its tasks are %v", job.ID, counted, listed)
+	}
+}
+
+// checkParent compares a job with what is stored of its steps.
+func (w *world) checkParent(job *core.Job) {
+	steps, err := w.store.Steps(context.Background(), job)
+	w.must(err)
+	var succeeded, failed, total int64
+	for _, step := range steps {
+		if step.Last == 0 {
+			succeeded, failed, total = succeeded+step.Succeeded, failed+step.Failed, total+step.Total
+		}
+		if step.State() == api.State_STATE_FAILED && job.State() == api.State_STATE_SUCCEEDED || step.EndedAt == 0 && job.EndedAt != 0 {
+			w.t.Fatalf("job %d is %v, and its step %d is %v", job.ID, job.State(), step.ID, step.State())
+		}
+	}
+	if succeeded != job.Succeeded || failed != job.Failed || total != job.Total {
+		w.t.Fatalf("job %d counts %v, and its steps %d, %d and %d", job.ID, job.Sums, total, succeeded, failed)
 	}
 }
 
@@ -197,7 +218,9 @@ func (w *world) checkStored(job *core.Job) {
 func (w *world) job(id int64) *core.Job {
 	job := w.core.Job(id)
 	if job == nil {
-		job, _ = w.store.WriterJob(id)
+		if job, _ = w.store.WriterJob(id); job != nil && job.Parent != 0 {
+			job.Above = w.job(job.Parent)
+		}
 	}
 	if job == nil || job.Removed {
 		return nil
@@ -262,7 +285,9 @@ func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) 
 		if w.random.IntN(8) == 0 {
 			p.Launch(share)
 		}
-	case share.Current == nil:
+	case share.Current == nil || share.Frozen:
+	case share.checkpoints && w.random.IntN(4) == 0:
+		p.Save(share, w.now)
 	case w.random.IntN(4) == 0:
 		p.Announce(share)
 		if w.random.IntN(3) == 0 {
@@ -283,15 +308,20 @@ func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) 
 // heal ends all faults, and runs until every job has ended.
 func (w *world) heal() {
 	w.apply("{kind: project, name: default, everyone: true}\n---\n{kind: pool, name: aside}")
+	w.core.SetBrakes(&api.Brakes{})
+	for _, p := range w.peers {
+		p.Condition.Away = ""
+	}
 	for round := 0; ; round++ {
 		busy := false
 		for _, id := range w.jobs {
 			if job := w.core.Job(id); job != nil {
 				busy = true
+				w.must(w.core.Pause(job, api.Pause_PAUSE_NONE))
 				_, _ = w.core.Append(job, job.Total, 0, 0, 0, true) // most are not open
 				// A gang may have been let in before its nodes were known, and be too large for them.
 				if _, err := w.core.Admit(job.User, job.Spec, job.Total, 0); err != nil && job.Spec.GetGang() && round > 10 {
-					w.core.Cancel(job)
+					w.core.Cancel(job, false)
 				}
 			}
 		}

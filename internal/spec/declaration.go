@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/skep/skep/api"
@@ -38,10 +38,8 @@ func NewDeclaration(kind string) (*api.Declaration, error) {
 // ReadDeclarations reads a file for `skep apply`, where - is standard input.
 func ReadDeclarations(file string, stdin io.Reader) (declarations []*api.Declaration, err error) {
 	bodies, err := readYAML(file, stdin, MaxDeclarationBytes)
-	if len(bodies) == 1 {
-		if list, ok := bodies[0].(*ast.SequenceNode); ok { // as `get --json` prints them
-			bodies = list.Values
-		}
+	if len(bodies) == 1 && bodies[0].Kind == yaml.SequenceNode {
+		bodies = bodies[0].Content // as `get --json` prints them
 	}
 	for i := 0; i < len(bodies) && err == nil; i++ {
 		var d *api.Declaration
@@ -54,10 +52,9 @@ func ReadDeclarations(file string, stdin io.Reader) (declarations []*api.Declara
 	return declarations, nil
 }
 
-func readDeclaration(body ast.Node) (d *api.Declaration, err error) {
-	keys, isMap := body.(*ast.MappingNode)
-	if isMap {
-		err = eachKey(keys, func(key string, value ast.Node) error {
+func readDeclaration(body *yaml.Node) (d *api.Declaration, err error) {
+	if body.Kind == yaml.MappingNode {
+		err = eachKey(body, func(key string, value *yaml.Node) error {
 			if key != "kind" {
 				return nil
 			}
@@ -71,9 +68,9 @@ func readDeclaration(body ast.Node) (d *api.Declaration, err error) {
 	if err != nil {
 		return nil, err
 	} else if d == nil {
-		return nil, fmt.Errorf("line %d: each document needs a key such as `kind: project`; a job file is for `skep submit -f`", body.GetToken().Position.Line)
+		return nil, fmt.Errorf("line %d: each document needs a key such as `kind: project`; a job file is for `skep submit -f`", body.Line)
 	}
-	return d, eachKey(keys, func(key string, value ast.Node) (err error) {
+	return d, eachKey(body, func(key string, value *yaml.Node) (err error) {
 		switch key {
 		case "kind":
 		case "name":
@@ -96,7 +93,7 @@ func listIn(field protoreflect.FieldDescriptor) protoreflect.FieldDescriptor {
 	return nil
 }
 
-func readField(message protoreflect.Message, key string, node ast.Node) error {
+func readField(message protoreflect.Message, key string, node *yaml.Node) error {
 	field, err := findField(message, key)
 	if err != nil {
 		return err
@@ -111,14 +108,14 @@ func readField(message protoreflect.Message, key string, node ast.Node) error {
 		}
 		return err
 	}
-	switch entries, isMap := node.(*ast.MappingNode); {
+	switch isMap := node.Kind == yaml.MappingNode; {
 	case isMap != (field.Message() != nil):
 		return errors.New(map[bool]string{true: "want one value, not keys", false: "want keys and values, as in {cpus: 4}"}[isMap])
 	case field.IsMap():
-		return readMap(message.Mutable(field).Map(), field, entries)
+		return readMap(message.Mutable(field).Map(), field, node)
 	case isMap:
 		inner := message.Mutable(field).Message()
-		return eachKey(entries, func(key string, value ast.Node) error { return readField(inner, key, value) })
+		return eachKey(node, func(key string, value *yaml.Node) error { return readField(inner, key, value) })
 	}
 	value, err := readValue(field, node)
 	// Zero is how a field says that it was not given, and a weight or a limit of zero must not pass for that.
@@ -130,18 +127,18 @@ func readField(message protoreflect.Message, key string, node ast.Node) error {
 	return err
 }
 
-func readMap(to protoreflect.Map, field protoreflect.FieldDescriptor, entries *ast.MappingNode) error {
-	for _, entry := range entries.Values {
-		value, err := readValue(field, entry.Value)
+func readMap(to protoreflect.Map, field protoreflect.FieldDescriptor, entries *yaml.Node) error {
+	for key, node := range entriesOf(entries) {
+		value, err := readValue(field, node)
 		if err != nil {
 			return err
 		}
-		to.Set(protoreflect.ValueOfString(entry.Key.GetToken().Value).MapKey(), value)
+		to.Set(protoreflect.ValueOfString(key.Value).MapKey(), value)
 	}
 	return nil
 }
 
-func readValue(field protoreflect.FieldDescriptor, node ast.Node) (protoreflect.Value, error) {
+func readValue(field protoreflect.FieldDescriptor, node *yaml.Node) (protoreflect.Value, error) {
 	text, err := scalar(node)
 	if err != nil {
 		return protoreflect.Value{}, err

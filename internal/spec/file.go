@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/skep/skep/api"
 )
@@ -27,17 +27,16 @@ func (d *Draft) readFile(file string, stdin io.Reader) error {
 	} else if len(documents) > 1 {
 		return fmt.Errorf("a job file holds one job, and this has %s", Count(int64(len(documents)), "document"))
 	}
-	keys, ok := documents[0].(*ast.MappingNode)
-	if !ok {
+	if documents[0].Kind != yaml.MappingNode {
 		return errors.New("a job file is YAML with keys such as `command:`; to run a script, put it after --")
 	}
-	return d.readKeys(keys, nil)
+	return d.readKeys(documents[0], nil)
 }
 
 // readKeys reads a job or, with a parent, a step. That takes from its parent what it does not say itself.
-func (d *Draft) readKeys(keys *ast.MappingNode, parent *Draft) error {
-	var steps ast.Node
-	err := eachKey(keys, func(key string, value ast.Node) (err error) {
+func (d *Draft) readKeys(keys *yaml.Node, parent *Draft) error {
+	var steps *yaml.Node
+	err := eachKey(keys, func(key string, value *yaml.Node) (err error) {
 		switch name := strings.ReplaceAll(key, "_", "-"); {
 		case name == "steps":
 			steps = value
@@ -76,13 +75,12 @@ func (d *Draft) overridden(name string) bool {
 	return d.given[name] && name != "env"
 }
 
-func (d *Draft) readKey(name string, value ast.Node) error {
+func (d *Draft) readKey(name string, value *yaml.Node) error {
 	i := findOption(name)
 	if i < 0 && name != "command" {
 		return fmt.Errorf("unknown key; a job has %s, steps and in_order", strings.Join(fileKeys(), ", "))
 	}
-	_, isList := value.(*ast.SequenceNode)
-	pairs, isMap := value.(*ast.MappingNode)
+	isList, isMap := value.Kind == yaml.SequenceNode, value.Kind == yaml.MappingNode
 	switch {
 	case name == "command" && !isList:
 		return errors.New("want a list, such as [python, train.py]; for a line of bash use `shell:`")
@@ -91,12 +89,12 @@ func (d *Draft) readKey(name string, value ast.Node) error {
 		d.job.Command, err = scalars(value)
 		return err
 	case name == "grid" && isMap:
-		return d.readGrid(&options[i], pairs)
+		return d.readGrid(&options[i], value)
 	}
 	var texts []string
 	var err error
 	if isMap && options[i].repeats {
-		texts, err = assignments(pairs)
+		texts, err = assignments(value)
 	} else {
 		texts, err = scalars(value)
 	}
@@ -120,11 +118,11 @@ func (d *Draft) readKey(name string, value ast.Node) error {
 	return nil
 }
 
-func (d *Draft) readGrid(grid *option, axes *ast.MappingNode) error {
-	for _, entry := range axes.Values {
-		name := entry.Key.GetToken().Value
-		values, err := scalars(entry.Value)
-		if _, isList := entry.Value.(*ast.SequenceNode); err == nil && isList {
+func (d *Draft) readGrid(grid *option, axes *yaml.Node) error {
+	for key, node := range entriesOf(axes) {
+		name := key.Value
+		values, err := scalars(node)
+		if err == nil && node.Kind == yaml.SequenceNode {
 			d.job.Grid = append(d.job.Grid, &api.Axis{Name: name, Values: values})
 		} else if err == nil {
 			err = grid.set(d, name+"="+values[0])

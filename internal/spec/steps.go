@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/skep/skep/api"
@@ -56,28 +56,27 @@ func (d *Draft) inherit(parent *Draft) error {
 	return nil
 }
 
-func (d *Draft) readSteps(node ast.Node) error {
-	steps, ok := node.(*ast.MappingNode)
+func (d *Draft) readSteps(steps *yaml.Node) error {
 	job := d.job
-	switch line := node.GetToken().Position.Line; {
-	case !ok || len(steps.Values) == 0:
+	switch line := steps.Line; {
+	case steps.Kind != yaml.MappingNode || len(steps.Content) == 0:
 		return lineError{fmt.Errorf("line %d: steps: want each step's name as a key, as in `prepare: {command: [./prepare.sh]}`", line)}
 	case len(job.GetCommand())+len(job.GetGrid()) > 0 || job.GetShell()+job.GetArray()+d.lines+d.rows != "":
 		return lineError{fmt.Errorf("line %d: what has steps takes no command and no items of its own, only `repeat`", line)}
 	}
-	for _, entry := range steps.Values {
-		step, token := NewDraft(), entry.Key.GetToken()
-		step.job.Name = token.Value
-		err := ValidateName("step", token.Value)
-		if keys, ok := entry.Value.(*ast.MappingNode); err == nil && !ok {
+	for key, node := range entriesOf(steps) {
+		step := NewDraft()
+		step.job.Name = key.Value
+		err := ValidateName("step", key.Value)
+		if err == nil && node.Kind != yaml.MappingNode {
 			err = errors.New("want keys such as `command:`")
 		} else if err == nil {
-			err = step.readKeys(keys, d)
+			err = step.readKeys(node, d)
 		}
 		if _, placed := errors.AsType[lineError](err); placed {
 			return err
 		} else if err != nil {
-			return lineError{fmt.Errorf("line %d: %s: %w", token.Position.Line, token.Value, err)}
+			return lineError{fmt.Errorf("line %d: %s: %w", key.Line, key.Value, err)}
 		}
 		d.steps = append(d.steps, step)
 	}

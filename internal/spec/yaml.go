@@ -1,20 +1,20 @@
 package spec
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/parser"
+	"go.yaml.in/yaml/v4"
 )
 
 // readYAML returns the documents of a user's file that are not empty. They are syntax trees rather than values,
 // so that 1e-3, 0.10 and 007 stay as they were written.
-func readYAML(file string, stdin io.Reader, limit int64) (bodies []ast.Node, err error) {
+func readYAML(file string, stdin io.Reader, limit int64) (bodies []*yaml.Node, err error) {
 	r, err := open(file, stdin)
 	if err != nil {
 		return nil, err
@@ -29,16 +29,16 @@ func readYAML(file string, stdin io.Reader, limit int64) (bodies []ast.Node, err
 	case slices.Contains(source, 0):
 		return nil, errors.New("it holds NUL bytes; save it as UTF-8")
 	}
-	tree, err := parser.ParseBytes([]byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(source))), 0)
-	if syntaxErr, ok := errors.AsType[yaml.Error](err); ok {
-		return nil, fmt.Errorf("line %d: %s", syntaxErr.GetToken().Position.Line, syntaxErr.GetMessage())
-	} else if err != nil {
-		return nil, err
-	}
-	for _, document := range tree.Docs {
-		if document.Body != nil {
-			bodies = append(bodies, document.Body)
+	for decoder := yaml.NewDecoder(bytes.NewReader(source)); !errors.Is(err, io.EOF); {
+		var document yaml.Node
+		err = decoder.Decode(&document)
+		if syntaxErr, ok := errors.AsType[*yaml.LoadError](err); ok {
+			advice := map[bool]string{true: "; text that begins with * must be quoted"}[strings.HasPrefix(syntaxErr.Message, "unknown anchor")]
+			return nil, fmt.Errorf("line %d: %s%s", syntaxErr.Mark.Line, syntaxErr.Message, advice)
+		} else if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
 		}
+		bodies = append(bodies, slices.DeleteFunc(document.Content, isNull)...)
 	}
 	if len(bodies) == 0 {
 		return nil, errors.New("it is empty")
@@ -49,42 +49,52 @@ func readYAML(file string, stdin io.Reader, limit int64) (bodies []ast.Node, err
 // lineError is an error that already names its line.
 type lineError struct{ error }
 
+// entriesOf yields the keys of a mapping, with their values.
+func entriesOf(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		for entry := range slices.Chunk(mapping.Content, 2) {
+			if !yield(entry[0], entry[1]) {
+				return
+			}
+		}
+	}
+}
+
 // eachKey reads the entries of a mapping, and adds the place to an error.
-func eachKey(mapping *ast.MappingNode, read func(key string, value ast.Node) error) error {
+func eachKey(mapping *yaml.Node, read func(key string, value *yaml.Node) error) error {
 	seen := map[string]bool{}
-	for _, entry := range mapping.Values {
-		token := entry.Key.GetToken()
-		key, err := normalKey(token.Value), errors.New("the key is given twice")
-		if !seen[key] {
-			seen[key], err = true, read(key, entry.Value)
+	for key, node := range entriesOf(mapping) {
+		name, err := normalKey(key.Value), errors.New("the key is given twice")
+		if !seen[name] {
+			seen[name], err = true, read(name, node)
 		}
 		if _, placed := errors.AsType[lineError](err); placed {
 			return err
 		} else if err != nil {
-			return lineError{fmt.Errorf("line %d: %s: %w", token.Position.Line, token.Value, err)}
+			return lineError{fmt.Errorf("line %d: %s: %w", key.Line, key.Value, err)}
 		}
 	}
 	return nil
 }
 
 // assignments returns a mapping as K=V.
-func assignments(pairs *ast.MappingNode) ([]string, error) {
+func assignments(pairs *yaml.Node) ([]string, error) {
 	var texts []string
-	for _, pair := range pairs.Values {
-		text, err := scalar(pair.Value)
+	for key, node := range entriesOf(pairs) {
+		text, err := scalar(node)
 		if err != nil {
 			return nil, err
 		}
-		texts = append(texts, pair.Key.GetToken().Value+"="+text)
+		texts = append(texts, key.Value+"="+text)
 	}
 	return texts, nil
 }
 
 // scalars returns the text of one value, or of each in a list.
-func scalars(node ast.Node) ([]string, error) {
-	nodes := []ast.Node{node}
-	if list, ok := node.(*ast.SequenceNode); ok {
-		nodes = list.Values
+func scalars(node *yaml.Node) ([]string, error) {
+	nodes := []*yaml.Node{node}
+	if node.Kind == yaml.SequenceNode {
+		nodes = node.Content
 	}
 	texts := make([]string, len(nodes))
 	for i, node := range nodes {
@@ -96,16 +106,18 @@ func scalars(node ast.Node) ([]string, error) {
 	return texts, nil
 }
 
-func scalar(node ast.Node) (string, error) {
-	switch node := node.(type) {
-	case *ast.LiteralNode:
-		return node.Value.Value, nil
-	case *ast.NullNode:
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
+
+func scalar(node *yaml.Node) (string, error) {
+	switch {
+	case isNull(node):
 		return "", errors.New("a value is missing")
-	case *ast.StringNode, *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode, *ast.InfinityNode, *ast.NanNode:
-		return node.GetToken().Value, nil
-	case *ast.MappingNode:
+	case node.Kind == yaml.MappingNode:
 		return "", errors.New(`want text; a placeholder that begins a value must be quoted, as in "{}"`)
+	case node.Kind == yaml.SequenceNode:
+		return "", errors.New("want text, not a list")
+	case node.Kind == yaml.AliasNode || node.Style&yaml.TaggedStyle != 0 || node.Tag == "!":
+		return "", errors.New("want text; one that begins with * or ! must be quoted")
 	}
-	return "", fmt.Errorf("want text, not a YAML %s", strings.ToLower(node.Type().YAMLName()))
+	return node.Value, nil
 }

@@ -127,10 +127,12 @@ func TestPurgeLeavesNothingAndReusesNoNumber(t *testing.T) {
 		}
 		_, err := s.Environment(t.Context(), "hash")
 		must(t, err)
-		id, err := s.Purgeable(t.Context())
-		must(t, err)
-		for purge := (&Purge{Job: id}); !purge.Done; {
-			must(t, s.Commit(&Commit{Changes: &core.Changes{}, Purges: []*Purge{purge}}))
+		for {
+			purges, err := s.Purgeable(t.Context())
+			if must(t, err); len(purges) == 0 {
+				break
+			}
+			must(t, s.Commit(&Commit{Changes: &core.Changes{}, Purges: purges}))
 		}
 	}
 	for _, table := range []string{"jobs", "attempts", "items", "blobs", "environments"} {

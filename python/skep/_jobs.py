@@ -54,6 +54,21 @@ class Job:
     def cancel(self) -> None:
         _skep("cancel", str(self.id))
 
+    def stop(self) -> None:
+        """Ends the job early, and keeps its checkpoints and the files of its running tasks."""
+        _skep("stop", str(self.id))
+
+    def pause(self, *, finish: bool = False) -> None:
+        """Holds the job. Running tasks checkpoint or are frozen or, with `finish`, go on to their end."""
+        _skep("pause", str(self.id), *(["--finish"] if finish else []))
+
+    def resume(self) -> None:
+        _skep("resume", str(self.id))
+
+    def fetch(self, folder: str | os.PathLike[str]) -> None:
+        """Downloads the files that `collect` brought back."""
+        _skep("fetch", "--", str(self.id), os.fspath(folder))
+
     def retry(self, **options: object) -> None:
         """Runs the tasks that failed or were cancelled again."""
         _skep("retry", str(self.id), *(f"--{name}={text}" for name, text in _program.flags(options)))

@@ -40,7 +40,7 @@ def _text(name: str, value: object) -> str:
         return f"{value.total_seconds():f}s"
     if isinstance(value, datetime.datetime):
         return value.astimezone().isoformat(timespec="seconds")
-    if isinstance(value, (int, float)) and name in ("time", "grace"):
+    if isinstance(value, (int, float)) and name in ("time", "grace", "checkpoint_every"):
         return f"{value:f}s"
     if name == "array" and isinstance(value, (list, tuple, range)) and list(value[:1000]) != sorted(value[:1000]):
         raise ValueError("the tasks of an array run and print in rising order; to keep another, give items=")

@@ -12,7 +12,7 @@ import time
 import traceback
 from typing import Any, Callable
 
-from . import _frames, _pickling
+from . import _checkpoint, _frames, _pickling
 
 _CALLS, _ANSWERS = 3, 4
 _AHEAD = 4096
@@ -56,8 +56,8 @@ class _Worker:
     def serve(self) -> None:
         threading.Thread(target=self._watch, daemon=True).start()
         _frames.write(_ANSWERS, b"ready 1 %d\n" % _AHEAD)
-        pid = os.getpid()
-        while True:
+        pid, task = os.getpid(), _checkpoint.task
+        while not task.stopping:
             try:
                 number, item = self._waiting.popleft()
             except IndexError:
@@ -65,6 +65,7 @@ class _Worker:
                     if not self._waiting and not self._read():
                         return
                 continue
+            task.call = number
             try:
                 end = 2 + (item[0] << 8 | item[1])
                 arguments = _pickling.loads(_resolve(item[end:]))
@@ -73,9 +74,13 @@ class _Worker:
                 value = function(*arguments) if type(arguments) is tuple else function(*arguments[0], **arguments[1])
                 answer = _frames.frame(b"ok", number, _pickling.dumps(value))
             except BaseException as error:  # noqa: BLE001 - whatever a call raises is its result
+                if task.stopping:
+                    return  # without an answer, so that the call is resumed
                 answer = _frames.frame(b"error", number, _describe(error))
             if os.getpid() != pid:
                 os._exit(0)  # the call forked, and this is its child
+            if task.reported:
+                _checkpoint.clear_progress()
             # Each answer is written before the next call starts, so that a crash is laid on the right one.
             with self._writing:
                 _frames.write(_ANSWERS, answer)
@@ -121,4 +126,5 @@ def main() -> None:
     if os.path.exists(initializer):
         with open(initializer, "rb") as file:
             _pickling.load_initializer(file.read())
+    _checkpoint.listen()
     _Worker().serve()
