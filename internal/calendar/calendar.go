@@ -51,7 +51,7 @@ func New(from, to string, days []string, zone string) (*Calendar, error) {
 	if len(days) == 0 {
 		days = []string{"mon-sun"}
 	}
-	for _, text := range strings.Split(strings.Join(days, ","), ",") {
+	for text := range strings.SplitSeq(strings.Join(days, ","), ",") {
 		if err := c.addDays(text); err != nil {
 			return nil, err
 		}

@@ -204,7 +204,7 @@ func (c *Core) Settle() *Changes {
 	// A job that ends may let others start, which then share its commit.
 	for again := true; again; again = len(c.pending.staleJobs) > 0 {
 		c.schedule()
-		for i := 0; i < len(c.pending.unsettled); i++ {
+		for i := 0; i < len(c.pending.unsettled); i++ { //nolint:intrange // it grows meanwhile
 			job := c.pending.unsettled[i]
 			job.unsettled = false
 			c.conclude(job)

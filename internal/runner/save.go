@@ -34,7 +34,7 @@ type listing map[string]stamp
 // list returns what matches some patterns, with all that is in the folders that do.
 func list(dir string, globs ...string) listing {
 	found, files := listing{}, os.DirFS(dir)
-	note := func(name string, entry fs.DirEntry, _ error) error {
+	note := func(name string, entry fs.DirEntry, _ error) error { //nolint:unparam // it is an fs.WalkDirFunc
 		if entry != nil && name != "." {
 			found[name] = stamp{size: -1} // a folder is only there or not
 			if info, err := entry.Info(); err == nil && !entry.IsDir() {

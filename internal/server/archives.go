@@ -134,7 +134,7 @@ func (b *bundle) add(ctx context.Context, job *core.Job, from, to int64, checkpo
 
 func (b *bundle) copy(from io.Reader, folder string) error {
 	return archive.Each(from, func(h *tar.Header, contents io.Reader) error {
-		name := strings.TrimPrefix(path.Join(folder, h.Name), "/")
+		name := strings.TrimPrefix(path.Join(folder, h.Name), "/") //nolint:gosec // archive.Each passes only local names
 		err := b.tar.WriteHeader(&tar.Header{Typeflag: h.Typeflag, Name: name, Linkname: h.Linkname, Size: h.Size, Mode: h.Mode, ModTime: h.ModTime})
 		if err == nil {
 			_, err = io.Copy(b.tar, contents)

@@ -83,11 +83,12 @@ func (s *Server) Upload(ctx context.Context, stream *connect.ClientStream[api.Fi
 			return err
 		})
 	})
-	if errors.Is(err, ship.ErrWrongHash) {
+	switch {
+	case errors.Is(err, ship.ErrWrongHash):
 		return nil, connect.NewError(connect.CodeDataLoss, err)
-	} else if s.space.check(err) {
+	case s.space.check(err):
 		return nil, errDiskFull
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	defer s.discard(context.WithoutCancel(ctx), blob)
