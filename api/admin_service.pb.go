@@ -7,11 +7,12 @@
 package api
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -358,7 +359,9 @@ type TokenInfo struct {
 	// How many more nodes an invitation admits. Zero for a user's token.
 	Uses int64 `protobuf:"varint,5,opt,name=uses" json:"uses,omitempty"`
 	// Whether the caller is using it.
-	Current       bool `protobuf:"varint,6,opt,name=current" json:"current,omitempty"`
+	Current bool `protobuf:"varint,6,opt,name=current" json:"current,omitempty"`
+	// If set, it can only trigger this template.
+	Template      string `protobuf:"bytes,7,opt,name=template" json:"template,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -433,6 +436,13 @@ func (x *TokenInfo) GetCurrent() bool {
 		return x.Current
 	}
 	return false
+}
+
+func (x *TokenInfo) GetTemplate() string {
+	if x != nil {
+		return x.Template
+	}
+	return ""
 }
 
 type TokenList struct {
@@ -598,7 +608,9 @@ type ApplyResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Changes []*Change              `protobuf:"bytes,1,rep,name=changes" json:"changes,omitempty"`
 	// Sentences on what follows from them, such as nodes that move.
-	Effects       []string `protobuf:"bytes,2,rep,name=effects" json:"effects,omitempty"`
+	Effects []string `protobuf:"bytes,2,rep,name=effects" json:"effects,omitempty"`
+	// By the name of a service, the version that was made of it.
+	Versions      map[string]int64 `protobuf:"bytes,3,rep,name=versions" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -643,6 +655,13 @@ func (x *ApplyResponse) GetChanges() []*Change {
 func (x *ApplyResponse) GetEffects() []string {
 	if x != nil {
 		return x.Effects
+	}
+	return nil
+}
+
+func (x *ApplyResponse) GetVersions() map[string]int64 {
+	if x != nil {
+		return x.Versions
 	}
 	return nil
 }
@@ -701,7 +720,10 @@ func (x *Change) GetAfter() *Declaration {
 }
 
 type ListDeclarationsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only those of this kind, and of this name. With no kind, the only standing jobs are the caller's own.
+	Kind          string `protobuf:"bytes,1,opt,name=kind" json:"kind,omitempty"`
+	Name          string `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -734,6 +756,20 @@ func (x *ListDeclarationsRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ListDeclarationsRequest.ProtoReflect.Descriptor instead.
 func (*ListDeclarationsRequest) Descriptor() ([]byte, []int) {
 	return file_admin_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ListDeclarationsRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *ListDeclarationsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 type ListDeclarationsResponse struct {
@@ -978,7 +1014,7 @@ const file_admin_service_proto_rawDesc = "" +
 	"\x05whole\x18\x05 \x01(\bR\x05whole\"C\n" +
 	"\x12CreateTokenRequest\x12\x19\n" +
 	"\bvalid_ns\x18\x01 \x01(\x03R\avalidNs\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\tR\x04user\"\x9b\x01\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"\xb7\x01\n" +
 	"\tTokenInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1d\n" +
@@ -987,7 +1023,8 @@ const file_admin_service_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\x04 \x01(\x03R\texpiresAt\x12\x12\n" +
 	"\x04uses\x18\x05 \x01(\x03R\x04uses\x12\x18\n" +
-	"\acurrent\x18\x06 \x01(\bR\acurrent\"7\n" +
+	"\acurrent\x18\x06 \x01(\bR\acurrent\x12\x1a\n" +
+	"\btemplate\x18\a \x01(\tR\btemplate\"7\n" +
 	"\tTokenList\x12*\n" +
 	"\x06tokens\x18\x01 \x03(\v2\x12.skep.v1.TokenInfoR\x06tokens\"9\n" +
 	"\x13RevokeTokensRequest\x12\x0e\n" +
@@ -996,14 +1033,20 @@ const file_admin_service_proto_rawDesc = "" +
 	"\fApplyRequest\x128\n" +
 	"\fdeclarations\x18\x01 \x03(\v2\x14.skep.v1.DeclarationR\fdeclarations\x122\n" +
 	"\tdeletions\x18\x02 \x03(\v2\x14.skep.v1.DeclarationR\tdeletions\x12\x17\n" +
-	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"T\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"\xd3\x01\n" +
 	"\rApplyResponse\x12)\n" +
 	"\achanges\x18\x01 \x03(\v2\x0f.skep.v1.ChangeR\achanges\x12\x18\n" +
-	"\aeffects\x18\x02 \x03(\tR\aeffects\"b\n" +
+	"\aeffects\x18\x02 \x03(\tR\aeffects\x12@\n" +
+	"\bversions\x18\x03 \x03(\v2$.skep.v1.ApplyResponse.VersionsEntryR\bversions\x1a;\n" +
+	"\rVersionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"b\n" +
 	"\x06Change\x12,\n" +
 	"\x06before\x18\x01 \x01(\v2\x14.skep.v1.DeclarationR\x06before\x12*\n" +
-	"\x05after\x18\x02 \x01(\v2\x14.skep.v1.DeclarationR\x05after\"\x19\n" +
-	"\x17ListDeclarationsRequest\"T\n" +
+	"\x05after\x18\x02 \x01(\v2\x14.skep.v1.DeclarationR\x05after\"A\n" +
+	"\x17ListDeclarationsRequest\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"T\n" +
 	"\x18ListDeclarationsResponse\x128\n" +
 	"\fdeclarations\x18\x01 \x03(\v2\x14.skep.v1.DeclarationR\fdeclarations\"-\n" +
 	"\x10ReadAuditRequest\x12\x19\n" +
@@ -1044,7 +1087,7 @@ func file_admin_service_proto_rawDescGZIP() []byte {
 	return file_admin_service_proto_rawDescData
 }
 
-var file_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_admin_service_proto_goTypes = []any{
 	(*AddUserRequest)(nil),           // 0: skep.v1.AddUserRequest
 	(*SetUserRequest)(nil),           // 1: skep.v1.SetUserRequest
@@ -1063,50 +1106,52 @@ var file_admin_service_proto_goTypes = []any{
 	(*ReadAuditRequest)(nil),         // 14: skep.v1.ReadAuditRequest
 	(*ReadAuditResponse)(nil),        // 15: skep.v1.ReadAuditResponse
 	(*AuditEntry)(nil),               // 16: skep.v1.AuditEntry
-	(*User)(nil),                     // 17: skep.v1.User
-	(*Resources)(nil),                // 18: skep.v1.Resources
-	(*Declaration)(nil),              // 19: skep.v1.Declaration
-	(*TokenResponse)(nil),            // 20: skep.v1.TokenResponse
+	nil,                              // 17: skep.v1.ApplyResponse.VersionsEntry
+	(*User)(nil),                     // 18: skep.v1.User
+	(*Resources)(nil),                // 19: skep.v1.Resources
+	(*Declaration)(nil),              // 20: skep.v1.Declaration
+	(*TokenResponse)(nil),            // 21: skep.v1.TokenResponse
 }
 var file_admin_service_proto_depIdxs = []int32{
-	17, // 0: skep.v1.AddUserRequest.user:type_name -> skep.v1.User
-	17, // 1: skep.v1.SetUserRequest.user:type_name -> skep.v1.User
+	18, // 0: skep.v1.AddUserRequest.user:type_name -> skep.v1.User
+	18, // 1: skep.v1.SetUserRequest.user:type_name -> skep.v1.User
 	4,  // 2: skep.v1.ListUsersResponse.users:type_name -> skep.v1.UserStatus
-	17, // 3: skep.v1.UserStatus.user:type_name -> skep.v1.User
-	18, // 4: skep.v1.UserStatus.held:type_name -> skep.v1.Resources
+	18, // 3: skep.v1.UserStatus.user:type_name -> skep.v1.User
+	19, // 4: skep.v1.UserStatus.held:type_name -> skep.v1.Resources
 	6,  // 5: skep.v1.TokenList.tokens:type_name -> skep.v1.TokenInfo
-	19, // 6: skep.v1.ApplyRequest.declarations:type_name -> skep.v1.Declaration
-	19, // 7: skep.v1.ApplyRequest.deletions:type_name -> skep.v1.Declaration
+	20, // 6: skep.v1.ApplyRequest.declarations:type_name -> skep.v1.Declaration
+	20, // 7: skep.v1.ApplyRequest.deletions:type_name -> skep.v1.Declaration
 	11, // 8: skep.v1.ApplyResponse.changes:type_name -> skep.v1.Change
-	19, // 9: skep.v1.Change.before:type_name -> skep.v1.Declaration
-	19, // 10: skep.v1.Change.after:type_name -> skep.v1.Declaration
-	19, // 11: skep.v1.ListDeclarationsResponse.declarations:type_name -> skep.v1.Declaration
-	16, // 12: skep.v1.ReadAuditResponse.entries:type_name -> skep.v1.AuditEntry
-	0,  // 13: skep.v1.AdminService.AddUser:input_type -> skep.v1.AddUserRequest
-	1,  // 14: skep.v1.AdminService.SetUser:input_type -> skep.v1.SetUserRequest
-	2,  // 15: skep.v1.AdminService.RemoveUser:input_type -> skep.v1.UserRequest
-	2,  // 16: skep.v1.AdminService.ListUsers:input_type -> skep.v1.UserRequest
-	5,  // 17: skep.v1.AdminService.CreateToken:input_type -> skep.v1.CreateTokenRequest
-	2,  // 18: skep.v1.AdminService.ListTokens:input_type -> skep.v1.UserRequest
-	8,  // 19: skep.v1.AdminService.RevokeTokens:input_type -> skep.v1.RevokeTokensRequest
-	9,  // 20: skep.v1.AdminService.Apply:input_type -> skep.v1.ApplyRequest
-	12, // 21: skep.v1.AdminService.ListDeclarations:input_type -> skep.v1.ListDeclarationsRequest
-	14, // 22: skep.v1.AdminService.ReadAudit:input_type -> skep.v1.ReadAuditRequest
-	20, // 23: skep.v1.AdminService.AddUser:output_type -> skep.v1.TokenResponse
-	17, // 24: skep.v1.AdminService.SetUser:output_type -> skep.v1.User
-	17, // 25: skep.v1.AdminService.RemoveUser:output_type -> skep.v1.User
-	3,  // 26: skep.v1.AdminService.ListUsers:output_type -> skep.v1.ListUsersResponse
-	20, // 27: skep.v1.AdminService.CreateToken:output_type -> skep.v1.TokenResponse
-	7,  // 28: skep.v1.AdminService.ListTokens:output_type -> skep.v1.TokenList
-	7,  // 29: skep.v1.AdminService.RevokeTokens:output_type -> skep.v1.TokenList
-	10, // 30: skep.v1.AdminService.Apply:output_type -> skep.v1.ApplyResponse
-	13, // 31: skep.v1.AdminService.ListDeclarations:output_type -> skep.v1.ListDeclarationsResponse
-	15, // 32: skep.v1.AdminService.ReadAudit:output_type -> skep.v1.ReadAuditResponse
-	23, // [23:33] is the sub-list for method output_type
-	13, // [13:23] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	17, // 9: skep.v1.ApplyResponse.versions:type_name -> skep.v1.ApplyResponse.VersionsEntry
+	20, // 10: skep.v1.Change.before:type_name -> skep.v1.Declaration
+	20, // 11: skep.v1.Change.after:type_name -> skep.v1.Declaration
+	20, // 12: skep.v1.ListDeclarationsResponse.declarations:type_name -> skep.v1.Declaration
+	16, // 13: skep.v1.ReadAuditResponse.entries:type_name -> skep.v1.AuditEntry
+	0,  // 14: skep.v1.AdminService.AddUser:input_type -> skep.v1.AddUserRequest
+	1,  // 15: skep.v1.AdminService.SetUser:input_type -> skep.v1.SetUserRequest
+	2,  // 16: skep.v1.AdminService.RemoveUser:input_type -> skep.v1.UserRequest
+	2,  // 17: skep.v1.AdminService.ListUsers:input_type -> skep.v1.UserRequest
+	5,  // 18: skep.v1.AdminService.CreateToken:input_type -> skep.v1.CreateTokenRequest
+	2,  // 19: skep.v1.AdminService.ListTokens:input_type -> skep.v1.UserRequest
+	8,  // 20: skep.v1.AdminService.RevokeTokens:input_type -> skep.v1.RevokeTokensRequest
+	9,  // 21: skep.v1.AdminService.Apply:input_type -> skep.v1.ApplyRequest
+	12, // 22: skep.v1.AdminService.ListDeclarations:input_type -> skep.v1.ListDeclarationsRequest
+	14, // 23: skep.v1.AdminService.ReadAudit:input_type -> skep.v1.ReadAuditRequest
+	21, // 24: skep.v1.AdminService.AddUser:output_type -> skep.v1.TokenResponse
+	18, // 25: skep.v1.AdminService.SetUser:output_type -> skep.v1.User
+	18, // 26: skep.v1.AdminService.RemoveUser:output_type -> skep.v1.User
+	3,  // 27: skep.v1.AdminService.ListUsers:output_type -> skep.v1.ListUsersResponse
+	21, // 28: skep.v1.AdminService.CreateToken:output_type -> skep.v1.TokenResponse
+	7,  // 29: skep.v1.AdminService.ListTokens:output_type -> skep.v1.TokenList
+	7,  // 30: skep.v1.AdminService.RevokeTokens:output_type -> skep.v1.TokenList
+	10, // 31: skep.v1.AdminService.Apply:output_type -> skep.v1.ApplyResponse
+	13, // 32: skep.v1.AdminService.ListDeclarations:output_type -> skep.v1.ListDeclarationsResponse
+	15, // 33: skep.v1.AdminService.ReadAudit:output_type -> skep.v1.ReadAuditResponse
+	24, // [24:34] is the sub-list for method output_type
+	14, // [14:24] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_admin_service_proto_init() }
@@ -1123,7 +1168,7 @@ func file_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_admin_service_proto_rawDesc), len(file_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -117,3 +117,22 @@ func (d *Declaration) Body() protoreflect.Message {
 
 // Keeps says whether tasks of the job bring files back.
 func (s *JobSpec) Keeps() bool { return s.GetCheckpoint() || len(s.GetCollect()) > 0 }
+
+// Audience returns as much of a spec as says who may see the job.
+func (s *JobSpec) Audience() *JobSpec {
+	return &JobSpec{Project: s.GetProject(), Readers: s.GetReaders(), Controllers: s.GetControllers()}
+}
+
+// Prints says whether the job has a log of its own, beside the output of its tasks.
+func (s *JobSpec) Prints() bool { return s.GetWorker() || s.GetService() != nil }
+
+// Stands says whether the declaration is of a standing job.
+func (d *Declaration) Stands() bool {
+	return d.GetService() != nil || d.GetSchedule() != nil || d.GetTemplate() != nil
+}
+
+// Word is the state as users read it, such as "under way".
+func (r Rollout) Word() string { return strings.ReplaceAll(word(r.String(), "ROLLOUT_"), "_", " ") }
+
+// Kept stands for a secret that is not shown. Applying it leaves the secret as it is.
+const Kept = "(kept)"

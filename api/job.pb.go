@@ -7,11 +7,12 @@
 package api
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -217,6 +218,8 @@ const (
 	Outcome_OUTCOME_EVICTED Outcome = 11
 	// It was ended for a pause, to resume from its checkpoint.
 	Outcome_OUTCOME_PAUSED Outcome = 12
+	// It was an instance of a service, and was ended for failing its checks.
+	Outcome_OUTCOME_UNHEALTHY Outcome = 13
 )
 
 // Enum value maps for Outcome.
@@ -235,6 +238,7 @@ var (
 		10: "OUTCOME_OUT_OF_MEMORY",
 		11: "OUTCOME_EVICTED",
 		12: "OUTCOME_PAUSED",
+		13: "OUTCOME_UNHEALTHY",
 	}
 	Outcome_value = map[string]int32{
 		"OUTCOME_UNSPECIFIED":   0,
@@ -250,6 +254,7 @@ var (
 		"OUTCOME_OUT_OF_MEMORY": 10,
 		"OUTCOME_EVICTED":       11,
 		"OUTCOME_PAUSED":        12,
+		"OUTCOME_UNHEALTHY":     13,
 	}
 )
 
@@ -417,7 +422,16 @@ type JobSpec struct {
 	// For a step, its name after those of the steps that it is in, as in "rounds/2/train". The server sets it.
 	Step string `protobuf:"bytes,52,opt,name=step" json:"step,omitempty"`
 	// Within a step that is repeated, which time this is, from 1.
-	Round         int64 `protobuf:"varint,53,opt,name=round" json:"round,omitempty"`
+	Round int64 `protobuf:"varint,53,opt,name=round" json:"round,omitempty"`
+	// Services that must be healthy for its tasks to start.
+	Services []string `protobuf:"bytes,54,rep,name=services" json:"services,omitempty"`
+	// A template's, which fill placeholders as the columns of an item do.
+	Parameters map[string]string `protobuf:"bytes,55,rep,name=parameters" json:"parameters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Set if its tasks are the instances of a service.
+	Service *Health `protobuf:"bytes,56,opt,name=service" json:"service,omitempty"`
+	// The server sets these: the standing job that made it and, for a service, which version it is.
+	Origin        *Origin `protobuf:"bytes,57,opt,name=origin" json:"origin,omitempty"`
+	Version       int64   `protobuf:"varint,58,opt,name=version" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -823,6 +837,207 @@ func (x *JobSpec) GetRound() int64 {
 	return 0
 }
 
+func (x *JobSpec) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *JobSpec) GetParameters() map[string]string {
+	if x != nil {
+		return x.Parameters
+	}
+	return nil
+}
+
+func (x *JobSpec) GetService() *Health {
+	if x != nil {
+		return x.Service
+	}
+	return nil
+}
+
+func (x *JobSpec) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+func (x *JobSpec) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+type Origin struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kind          string                 `protobuf:"bytes,1,opt,name=kind" json:"kind,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	DeclaredAt    int64                  `protobuf:"varint,3,opt,name=declared_at,json=declaredAt" json:"declared_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Origin) Reset() {
+	*x = Origin{}
+	mi := &file_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Origin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Origin) ProtoMessage() {}
+
+func (x *Origin) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Origin.ProtoReflect.Descriptor instead.
+func (*Origin) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Origin) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Origin) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Origin) GetDeclaredAt() int64 {
+	if x != nil {
+		return x.DeclaredAt
+	}
+	return 0
+}
+
+// Health is how an instance is checked. With no check, it is healthy once it has run for a second.
+type Health struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most one of these: a path that must answer with a status below 400, the name of a port that must take connections,
+	// and a line of shell that must succeed.
+	Http    string `protobuf:"bytes,1,opt,name=http" json:"http,omitempty"`
+	Tcp     string `protobuf:"bytes,2,opt,name=tcp" json:"tcp,omitempty"`
+	Command string `protobuf:"bytes,3,opt,name=command" json:"command,omitempty"`
+	// For http, the name of the port. By default, the first.
+	Port      string `protobuf:"bytes,4,opt,name=port" json:"port,omitempty"`
+	EveryNs   int64  `protobuf:"varint,5,opt,name=every_ns,json=everyNs" json:"every_ns,omitempty"`
+	TimeoutNs int64  `protobuf:"varint,6,opt,name=timeout_ns,json=timeoutNs" json:"timeout_ns,omitempty"`
+	// After so many failures in a row, it is replaced.
+	Failures int64 `protobuf:"varint,7,opt,name=failures" json:"failures,omitempty"`
+	// How long it has to become healthy at first.
+	StartWithinNs int64 `protobuf:"varint,8,opt,name=start_within_ns,json=startWithinNs" json:"start_within_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Health) Reset() {
+	*x = Health{}
+	mi := &file_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Health) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Health) ProtoMessage() {}
+
+func (x *Health) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Health.ProtoReflect.Descriptor instead.
+func (*Health) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Health) GetHttp() string {
+	if x != nil {
+		return x.Http
+	}
+	return ""
+}
+
+func (x *Health) GetTcp() string {
+	if x != nil {
+		return x.Tcp
+	}
+	return ""
+}
+
+func (x *Health) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *Health) GetPort() string {
+	if x != nil {
+		return x.Port
+	}
+	return ""
+}
+
+func (x *Health) GetEveryNs() int64 {
+	if x != nil {
+		return x.EveryNs
+	}
+	return 0
+}
+
+func (x *Health) GetTimeoutNs() int64 {
+	if x != nil {
+		return x.TimeoutNs
+	}
+	return 0
+}
+
+func (x *Health) GetFailures() int64 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Health) GetStartWithinNs() int64 {
+	if x != nil {
+		return x.StartWithinNs
+	}
+	return 0
+}
+
 // After is a job that another follows.
 type After struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -837,7 +1052,7 @@ type After struct {
 
 func (x *After) Reset() {
 	*x = After{}
-	mi := &file_job_proto_msgTypes[1]
+	mi := &file_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +1064,7 @@ func (x *After) String() string {
 func (*After) ProtoMessage() {}
 
 func (x *After) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[1]
+	mi := &file_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +1077,7 @@ func (x *After) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use After.ProtoReflect.Descriptor instead.
 func (*After) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{1}
+	return file_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *After) GetJob() int64 {
@@ -898,7 +1113,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_job_proto_msgTypes[2]
+	mi := &file_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1125,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[2]
+	mi := &file_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1138,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{2}
+	return file_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Progress) GetDone() float64 {
@@ -950,7 +1165,7 @@ type Bytes struct {
 
 func (x *Bytes) Reset() {
 	*x = Bytes{}
-	mi := &file_job_proto_msgTypes[3]
+	mi := &file_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1177,7 @@ func (x *Bytes) String() string {
 func (*Bytes) ProtoMessage() {}
 
 func (x *Bytes) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[3]
+	mi := &file_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1190,7 @@ func (x *Bytes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bytes.ProtoReflect.Descriptor instead.
 func (*Bytes) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{3}
+	return file_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Bytes) GetData() []byte {
@@ -998,7 +1213,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1225,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1238,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{4}
+	return file_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Port) GetName() string {
@@ -1051,7 +1266,7 @@ type Axis struct {
 
 func (x *Axis) Reset() {
 	*x = Axis{}
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1278,7 @@ func (x *Axis) String() string {
 func (*Axis) ProtoMessage() {}
 
 func (x *Axis) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1291,7 @@ func (x *Axis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Axis.ProtoReflect.Descriptor instead.
 func (*Axis) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{5}
+	return file_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Axis) GetName() string {
@@ -1105,7 +1320,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1332,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1345,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{6}
+	return file_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *List) GetCount() int64 {
@@ -1159,7 +1374,7 @@ type Values struct {
 
 func (x *Values) Reset() {
 	*x = Values{}
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1386,7 @@ func (x *Values) String() string {
 func (*Values) ProtoMessage() {}
 
 func (x *Values) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1399,7 @@ func (x *Values) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Values.ProtoReflect.Descriptor instead.
 func (*Values) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{7}
+	return file_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Values) GetValues() []string {
@@ -1211,7 +1426,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1438,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1451,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{8}
+	return file_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Manifest) GetEntries() []*Entry {
@@ -1259,7 +1474,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1486,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1499,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{9}
+	return file_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Entry) GetPath() string {
@@ -1326,7 +1541,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1553,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1566,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{10}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FilePiece) GetHash() string {
@@ -1377,7 +1592,7 @@ type FilePieces struct {
 
 func (x *FilePieces) Reset() {
 	*x = FilePieces{}
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1604,7 @@ func (x *FilePieces) String() string {
 func (*FilePieces) ProtoMessage() {}
 
 func (x *FilePieces) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1617,7 @@ func (x *FilePieces) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePieces.ProtoReflect.Descriptor instead.
 func (*FilePieces) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{11}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FilePieces) GetPieces() []*FilePiece {
@@ -1427,7 +1642,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1439,7 +1654,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1452,7 +1667,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{12}
+	return file_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Resources) GetMilliCpus() int64 {
@@ -1506,7 +1721,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1733,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1746,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{13}
+	return file_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Environment) GetInherited() []string {
@@ -1576,7 +1791,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1803,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1816,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{14}
+	return file_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Counts) GetWaiting() int64 {
@@ -1686,7 +1901,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1913,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1926,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{15}
+	return file_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Job) GetId() int64 {
@@ -1900,7 +2115,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1912,7 +2127,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1925,7 +2140,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{16}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -2055,7 +2270,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2282,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2080,7 +2295,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{17}
+	return file_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Output) GetSize() int64 {
@@ -2122,7 +2337,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2134,7 +2349,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2147,7 +2362,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{18}
+	return file_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Task) GetIndex() int64 {
@@ -2203,7 +2418,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\askep.v1\"\xfc\f\n" +
+	"\tjob.proto\x12\askep.v1\"\x87\x0f\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x14\n" +
@@ -2267,14 +2482,39 @@ const file_job_proto_rawDesc = "" +
 	"\x05after\x182 \x03(\v2\x0e.skep.v1.AfterR\x05after\x12\x1b\n" +
 	"\thas_steps\x183 \x01(\bR\bhasSteps\x12\x12\n" +
 	"\x04step\x184 \x01(\tR\x04step\x12\x14\n" +
-	"\x05round\x185 \x01(\x03R\x05round\x1a:\n" +
+	"\x05round\x185 \x01(\x03R\x05round\x12\x1a\n" +
+	"\bservices\x186 \x03(\tR\bservices\x12@\n" +
+	"\n" +
+	"parameters\x187 \x03(\v2 .skep.v1.JobSpec.ParametersEntryR\n" +
+	"parameters\x12)\n" +
+	"\aservice\x188 \x01(\v2\x0f.skep.v1.HealthR\aservice\x12'\n" +
+	"\x06origin\x189 \x01(\v2\x0f.skep.v1.OriginR\x06origin\x12\x18\n" +
+	"\aversion\x18: \x01(\x03R\aversion\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
 	"\n" +
 	"AllowEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
+	"\x0fParametersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Q\n" +
+	"\x06Origin\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
+	"\vdeclared_at\x18\x03 \x01(\x03R\n" +
+	"declaredAt\"\xda\x01\n" +
+	"\x06Health\x12\x12\n" +
+	"\x04http\x18\x01 \x01(\tR\x04http\x12\x10\n" +
+	"\x03tcp\x18\x02 \x01(\tR\x03tcp\x12\x18\n" +
+	"\acommand\x18\x03 \x01(\tR\acommand\x12\x12\n" +
+	"\x04port\x18\x04 \x01(\tR\x04port\x12\x19\n" +
+	"\bevery_ns\x18\x05 \x01(\x03R\aeveryNs\x12\x1d\n" +
+	"\n" +
+	"timeout_ns\x18\x06 \x01(\x03R\ttimeoutNs\x12\x1a\n" +
+	"\bfailures\x18\a \x01(\x03R\bfailures\x12&\n" +
+	"\x0fstart_within_ns\x18\b \x01(\x03R\rstartWithinNs\"T\n" +
 	"\x05After\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12!\n" +
 	"\x04when\x18\x02 \x01(\x0e2\r.skep.v1.WhenR\x04when\x12\x16\n" +
@@ -2414,7 +2654,7 @@ const file_job_proto_rawDesc = "" +
 	"\fSTATE_PAUSED\x10\x03\x12\x13\n" +
 	"\x0fSTATE_SUCCEEDED\x10\x04\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x05\x12\x13\n" +
-	"\x0fSTATE_CANCELLED\x10\x06*\xa7\x02\n" +
+	"\x0fSTATE_CANCELLED\x10\x06*\xbe\x02\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eOUTCOME_EXITED\x10\x01\x12\x15\n" +
@@ -2429,7 +2669,8 @@ const file_job_proto_rawDesc = "" +
 	"\x15OUTCOME_OUT_OF_MEMORY\x10\n" +
 	"\x12\x13\n" +
 	"\x0fOUTCOME_EVICTED\x10\v\x12\x12\n" +
-	"\x0eOUTCOME_PAUSED\x10\f*F\n" +
+	"\x0eOUTCOME_PAUSED\x10\f\x12\x15\n" +
+	"\x11OUTCOME_UNHEALTHY\x10\r*F\n" +
 	"\x06Stream\x12\x16\n" +
 	"\x12STREAM_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x01\x12\x11\n" +
@@ -2448,7 +2689,7 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_job_proto_goTypes = []any{
 	(When)(0),           // 0: skep.v1.When
 	(Pause)(0),          // 1: skep.v1.Pause
@@ -2456,54 +2697,60 @@ var file_job_proto_goTypes = []any{
 	(Outcome)(0),        // 3: skep.v1.Outcome
 	(Stream)(0),         // 4: skep.v1.Stream
 	(*JobSpec)(nil),     // 5: skep.v1.JobSpec
-	(*After)(nil),       // 6: skep.v1.After
-	(*Progress)(nil),    // 7: skep.v1.Progress
-	(*Bytes)(nil),       // 8: skep.v1.Bytes
-	(*Port)(nil),        // 9: skep.v1.Port
-	(*Axis)(nil),        // 10: skep.v1.Axis
-	(*List)(nil),        // 11: skep.v1.List
-	(*Values)(nil),      // 12: skep.v1.Values
-	(*Manifest)(nil),    // 13: skep.v1.Manifest
-	(*Entry)(nil),       // 14: skep.v1.Entry
-	(*FilePiece)(nil),   // 15: skep.v1.FilePiece
-	(*FilePieces)(nil),  // 16: skep.v1.FilePieces
-	(*Resources)(nil),   // 17: skep.v1.Resources
-	(*Environment)(nil), // 18: skep.v1.Environment
-	(*Counts)(nil),      // 19: skep.v1.Counts
-	(*Job)(nil),         // 20: skep.v1.Job
-	(*Attempt)(nil),     // 21: skep.v1.Attempt
-	(*Output)(nil),      // 22: skep.v1.Output
-	(*Task)(nil),        // 23: skep.v1.Task
-	nil,                 // 24: skep.v1.JobSpec.RequireEntry
-	nil,                 // 25: skep.v1.JobSpec.AllowEntry
-	nil,                 // 26: skep.v1.Resources.NamedEntry
+	(*Origin)(nil),      // 6: skep.v1.Origin
+	(*Health)(nil),      // 7: skep.v1.Health
+	(*After)(nil),       // 8: skep.v1.After
+	(*Progress)(nil),    // 9: skep.v1.Progress
+	(*Bytes)(nil),       // 10: skep.v1.Bytes
+	(*Port)(nil),        // 11: skep.v1.Port
+	(*Axis)(nil),        // 12: skep.v1.Axis
+	(*List)(nil),        // 13: skep.v1.List
+	(*Values)(nil),      // 14: skep.v1.Values
+	(*Manifest)(nil),    // 15: skep.v1.Manifest
+	(*Entry)(nil),       // 16: skep.v1.Entry
+	(*FilePiece)(nil),   // 17: skep.v1.FilePiece
+	(*FilePieces)(nil),  // 18: skep.v1.FilePieces
+	(*Resources)(nil),   // 19: skep.v1.Resources
+	(*Environment)(nil), // 20: skep.v1.Environment
+	(*Counts)(nil),      // 21: skep.v1.Counts
+	(*Job)(nil),         // 22: skep.v1.Job
+	(*Attempt)(nil),     // 23: skep.v1.Attempt
+	(*Output)(nil),      // 24: skep.v1.Output
+	(*Task)(nil),        // 25: skep.v1.Task
+	nil,                 // 26: skep.v1.JobSpec.RequireEntry
+	nil,                 // 27: skep.v1.JobSpec.AllowEntry
+	nil,                 // 28: skep.v1.JobSpec.ParametersEntry
+	nil,                 // 29: skep.v1.Resources.NamedEntry
 }
 var file_job_proto_depIdxs = []int32{
-	10, // 0: skep.v1.JobSpec.grid:type_name -> skep.v1.Axis
-	11, // 1: skep.v1.JobSpec.list:type_name -> skep.v1.List
-	17, // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
-	24, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
-	9,  // 4: skep.v1.JobSpec.ports:type_name -> skep.v1.Port
-	25, // 5: skep.v1.JobSpec.allow:type_name -> skep.v1.JobSpec.AllowEntry
-	6,  // 6: skep.v1.JobSpec.after:type_name -> skep.v1.After
-	0,  // 7: skep.v1.After.when:type_name -> skep.v1.When
-	14, // 8: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
-	15, // 9: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
-	26, // 10: skep.v1.Resources.named:type_name -> skep.v1.Resources.NamedEntry
-	2,  // 11: skep.v1.Job.state:type_name -> skep.v1.State
-	5,  // 12: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
-	19, // 13: skep.v1.Job.counts:type_name -> skep.v1.Counts
-	1,  // 14: skep.v1.Job.pause:type_name -> skep.v1.Pause
-	3,  // 15: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
-	22, // 16: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
-	22, // 17: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
-	2,  // 18: skep.v1.Task.state:type_name -> skep.v1.State
-	21, // 19: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	12, // 0: skep.v1.JobSpec.grid:type_name -> skep.v1.Axis
+	13, // 1: skep.v1.JobSpec.list:type_name -> skep.v1.List
+	19, // 2: skep.v1.JobSpec.needs:type_name -> skep.v1.Resources
+	26, // 3: skep.v1.JobSpec.require:type_name -> skep.v1.JobSpec.RequireEntry
+	11, // 4: skep.v1.JobSpec.ports:type_name -> skep.v1.Port
+	27, // 5: skep.v1.JobSpec.allow:type_name -> skep.v1.JobSpec.AllowEntry
+	8,  // 6: skep.v1.JobSpec.after:type_name -> skep.v1.After
+	28, // 7: skep.v1.JobSpec.parameters:type_name -> skep.v1.JobSpec.ParametersEntry
+	7,  // 8: skep.v1.JobSpec.service:type_name -> skep.v1.Health
+	6,  // 9: skep.v1.JobSpec.origin:type_name -> skep.v1.Origin
+	0,  // 10: skep.v1.After.when:type_name -> skep.v1.When
+	16, // 11: skep.v1.Manifest.entries:type_name -> skep.v1.Entry
+	17, // 12: skep.v1.FilePieces.pieces:type_name -> skep.v1.FilePiece
+	29, // 13: skep.v1.Resources.named:type_name -> skep.v1.Resources.NamedEntry
+	2,  // 14: skep.v1.Job.state:type_name -> skep.v1.State
+	5,  // 15: skep.v1.Job.spec:type_name -> skep.v1.JobSpec
+	21, // 16: skep.v1.Job.counts:type_name -> skep.v1.Counts
+	1,  // 17: skep.v1.Job.pause:type_name -> skep.v1.Pause
+	3,  // 18: skep.v1.Attempt.outcome:type_name -> skep.v1.Outcome
+	24, // 19: skep.v1.Attempt.stdout:type_name -> skep.v1.Output
+	24, // 20: skep.v1.Attempt.stderr:type_name -> skep.v1.Output
+	2,  // 21: skep.v1.Task.state:type_name -> skep.v1.State
+	23, // 22: skep.v1.Task.attempt:type_name -> skep.v1.Attempt
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -2517,7 +2764,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   22,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

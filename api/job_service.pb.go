@@ -7,11 +7,12 @@
 package api
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -1647,10 +1648,11 @@ func (x *ReadOutputResponse) GetJob() *Job {
 
 // Piece is some output, or a remark on what was sent before it.
 type Piece struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Index  int64                  `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
-	Stream Stream                 `protobuf:"varint,2,opt,name=stream,enum=skep.v1.Stream" json:"stream,omitempty"`
-	Data   []byte                 `protobuf:"bytes,3,opt,name=data" json:"data,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For what a service printed, the number of the instance.
+	Index  int64  `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
+	Stream Stream `protobuf:"varint,2,opt,name=stream,enum=skep.v1.Stream" json:"stream,omitempty"`
+	Data   []byte `protobuf:"bytes,3,opt,name=data" json:"data,omitempty"`
 	// The stream ends here, but the task wrote this many bytes more.
 	Cut int64 `protobuf:"varint,4,opt,name=cut" json:"cut,omitempty"`
 	// What was sent of this task's stream came from an attempt that has been replaced.

@@ -7,11 +7,12 @@
 package api
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -763,6 +764,7 @@ type Event struct {
 	//	*Event_Suspect
 	//	*Event_Printed
 	//	*Event_Archive
+	//	*Event_Healthy
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -927,6 +929,15 @@ func (x *Event) GetArchive() *ArchivePart {
 	return nil
 }
 
+func (x *Event) GetHealthy() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Healthy); ok {
+			return x.Healthy
+		}
+	}
+	return false
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -981,12 +992,17 @@ type Event_Suspect struct {
 }
 
 type Event_Printed struct {
-	// What the share's workers printed.
+	// What the share's workers, or instances, printed.
 	Printed *Chunk `protobuf:"bytes,13,opt,name=printed,oneof"`
 }
 
 type Event_Archive struct {
 	Archive *ArchivePart `protobuf:"bytes,14,opt,name=archive,oneof"`
+}
+
+type Event_Healthy struct {
+	// An instance has become healthy, or is no longer.
+	Healthy bool `protobuf:"varint,15,opt,name=healthy,oneof"`
 }
 
 func (*Event_Started) isEvent_Kind() {}
@@ -1012,6 +1028,8 @@ func (*Event_Suspect) isEvent_Kind() {}
 func (*Event_Printed) isEvent_Kind() {}
 
 func (*Event_Archive) isEvent_Kind() {}
+
+func (*Event_Healthy) isEvent_Kind() {}
 
 // ArchivePart is the next part of a tar archive of an attempt's files. One counts only once its last part has come.
 type ArchivePart struct {
@@ -2276,7 +2294,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05Slice\x12\x14\n" +
 	"\x05batch\x18\x01 \x01(\x03R\x05batch\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\x03R\x05count\"\xb0\x04\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\"\xcc\x04\n" +
 	"\x05Event\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12$\n" +
 	"\x05tasks\x18\x02 \x01(\v2\x0e.skep.v1.SliceR\x05tasks\x12,\n" +
@@ -2292,7 +2310,8 @@ const file_node_service_proto_rawDesc = "" +
 	"\aanswers\x18\v \x01(\v2\x10.skep.v1.AnswersH\x00R\aanswers\x12\x1a\n" +
 	"\asuspect\x18\f \x01(\bH\x00R\asuspect\x12*\n" +
 	"\aprinted\x18\r \x01(\v2\x0e.skep.v1.ChunkH\x00R\aprinted\x120\n" +
-	"\aarchive\x18\x0e \x01(\v2\x14.skep.v1.ArchivePartH\x00R\aarchiveB\x06\n" +
+	"\aarchive\x18\x0e \x01(\v2\x14.skep.v1.ArchivePartH\x00R\aarchive\x12\x1a\n" +
+	"\ahealthy\x18\x0f \x01(\bH\x00R\ahealthyB\x06\n" +
 	"\x04kind\"\x7f\n" +
 	"\vArchivePart\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1e\n" +
@@ -2520,6 +2539,7 @@ func file_node_service_proto_init() {
 		(*Event_Suspect)(nil),
 		(*Event_Printed)(nil),
 		(*Event_Archive)(nil),
+		(*Event_Healthy)(nil),
 	}
 	file_node_service_proto_msgTypes[18].OneofWrappers = []any{
 		(*Order_Open)(nil),

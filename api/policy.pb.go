@@ -7,11 +7,12 @@
 package api
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -33,11 +34,21 @@ type Declaration struct {
 	//	*Declaration_Class
 	//	*Declaration_Project
 	//	*Declaration_Downtime
+	//	*Declaration_Webhook
+	//	*Declaration_Service
+	//	*Declaration_Schedule
+	//	*Declaration_Template
 	Kind isDeclaration_Kind `protobuf_oneof:"kind"`
 	// When this name was first declared. The server sets it.
 	DeclaredAt int64 `protobuf:"varint,15,opt,name=declared_at,json=declaredAt" json:"declared_at,omitempty"`
 	// Those of a project's groups that an admin listed. The server sets it.
-	AdminsGroups  []string `protobuf:"bytes,16,rep,name=admins_groups,json=adminsGroups" json:"admins_groups,omitempty"`
+	AdminsGroups []string `protobuf:"bytes,16,rep,name=admins_groups,json=adminsGroups" json:"admins_groups,omitempty"`
+	// What a standing job runs. It is never sent back.
+	Job *SubmitRequest `protobuf:"bytes,17,opt,name=job" json:"job,omitempty"`
+	// The keys that this was read from, as JSON and without the values of variables, for `skep get` to print.
+	Source string `protobuf:"bytes,18,opt,name=source" json:"source,omitempty"`
+	// Whose a standing job is. The server sets it.
+	Owner         string `protobuf:"bytes,19,opt,name=owner" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -131,6 +142,42 @@ func (x *Declaration) GetDowntime() *Downtime {
 	return nil
 }
 
+func (x *Declaration) GetWebhook() *Webhook {
+	if x != nil {
+		if x, ok := x.Kind.(*Declaration_Webhook); ok {
+			return x.Webhook
+		}
+	}
+	return nil
+}
+
+func (x *Declaration) GetService() *Service {
+	if x != nil {
+		if x, ok := x.Kind.(*Declaration_Service); ok {
+			return x.Service
+		}
+	}
+	return nil
+}
+
+func (x *Declaration) GetSchedule() *Schedule {
+	if x != nil {
+		if x, ok := x.Kind.(*Declaration_Schedule); ok {
+			return x.Schedule
+		}
+	}
+	return nil
+}
+
+func (x *Declaration) GetTemplate() *Template {
+	if x != nil {
+		if x, ok := x.Kind.(*Declaration_Template); ok {
+			return x.Template
+		}
+	}
+	return nil
+}
+
 func (x *Declaration) GetDeclaredAt() int64 {
 	if x != nil {
 		return x.DeclaredAt
@@ -143,6 +190,27 @@ func (x *Declaration) GetAdminsGroups() []string {
 		return x.AdminsGroups
 	}
 	return nil
+}
+
+func (x *Declaration) GetJob() *SubmitRequest {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *Declaration) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Declaration) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 type isDeclaration_Kind interface {
@@ -169,6 +237,23 @@ type Declaration_Downtime struct {
 	Downtime *Downtime `protobuf:"bytes,6,opt,name=downtime,oneof"`
 }
 
+type Declaration_Webhook struct {
+	Webhook *Webhook `protobuf:"bytes,7,opt,name=webhook,oneof"`
+}
+
+type Declaration_Service struct {
+	// These are standing jobs. Their documents also have the keys of a job file.
+	Service *Service `protobuf:"bytes,8,opt,name=service,oneof"`
+}
+
+type Declaration_Schedule struct {
+	Schedule *Schedule `protobuf:"bytes,9,opt,name=schedule,oneof"`
+}
+
+type Declaration_Template struct {
+	Template *Template `protobuf:"bytes,10,opt,name=template,oneof"`
+}
+
 func (*Declaration_Cluster) isDeclaration_Kind() {}
 
 func (*Declaration_Pool) isDeclaration_Kind() {}
@@ -178,6 +263,276 @@ func (*Declaration_Class) isDeclaration_Kind() {}
 func (*Declaration_Project) isDeclaration_Kind() {}
 
 func (*Declaration_Downtime) isDeclaration_Kind() {}
+
+func (*Declaration_Webhook) isDeclaration_Kind() {}
+
+func (*Declaration_Service) isDeclaration_Kind() {}
+
+func (*Declaration_Schedule) isDeclaration_Kind() {}
+
+func (*Declaration_Template) isDeclaration_Kind() {}
+
+// Service is a job that is kept running.
+type Service struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default, one.
+	Instances *int64 `protobuf:"varint,1,opt,name=instances" json:"instances,omitempty"`
+	// One on every node that could run it instead.
+	EveryNode bool `protobuf:"varint,2,opt,name=every_node,json=everyNode" json:"every_node,omitempty"`
+	// How many instances a roll-out replaces at a time. By default, one.
+	Step int64 `protobuf:"varint,3,opt,name=step" json:"step,omitempty"`
+	// A roll-out ends each old instance first, and so needs no room for another.
+	InPlace bool `protobuf:"varint,4,opt,name=in_place,json=inPlace" json:"in_place,omitempty"`
+	// How long an instance goes on after it has left the endpoints.
+	LingerNs      *int64 `protobuf:"varint,5,opt,name=linger_ns,json=lingerNs" json:"linger_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Service) Reset() {
+	*x = Service{}
+	mi := &file_policy_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Service) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Service) ProtoMessage() {}
+
+func (x *Service) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Service.ProtoReflect.Descriptor instead.
+func (*Service) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Service) GetInstances() int64 {
+	if x != nil && x.Instances != nil {
+		return *x.Instances
+	}
+	return 0
+}
+
+func (x *Service) GetEveryNode() bool {
+	if x != nil {
+		return x.EveryNode
+	}
+	return false
+}
+
+func (x *Service) GetStep() int64 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+func (x *Service) GetInPlace() bool {
+	if x != nil {
+		return x.InPlace
+	}
+	return false
+}
+
+func (x *Service) GetLingerNs() int64 {
+	if x != nil && x.LingerNs != nil {
+		return *x.LingerNs
+	}
+	return 0
+}
+
+// Schedule is a job that is run by the clock.
+type Schedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Cron  string                 `protobuf:"bytes,1,opt,name=cron" json:"cron,omitempty"`
+	Zone  string                 `protobuf:"bytes,2,opt,name=zone" json:"zone,omitempty"`
+	// What a firing does while the last run has not ended: "skip", which is the default, "queue", "replace" or "allow".
+	Overlap       string `protobuf:"bytes,3,opt,name=overlap" json:"overlap,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_policy_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Schedule) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
+}
+
+func (x *Schedule) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *Schedule) GetOverlap() string {
+	if x != nil {
+		return x.Overlap
+	}
+	return ""
+}
+
+// Template is a job that is run on demand.
+type Template struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is NAME, or NAME=DEFAULT.
+	Parameters []string `protobuf:"bytes,1,rep,name=parameters" json:"parameters,omitempty"`
+	// Further runs wait their turn.
+	MaxActive     int64 `protobuf:"varint,2,opt,name=max_active,json=maxActive" json:"max_active,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Template) Reset() {
+	*x = Template{}
+	mi := &file_policy_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Template) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Template) ProtoMessage() {}
+
+func (x *Template) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Template.ProtoReflect.Descriptor instead.
+func (*Template) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Template) GetParameters() []string {
+	if x != nil {
+		return x.Parameters
+	}
+	return nil
+}
+
+func (x *Template) GetMaxActive() int64 {
+	if x != nil {
+		return x.MaxActive
+	}
+	return 0
+}
+
+// Webhook is where events are posted.
+type Webhook struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Url   string                 `protobuf:"bytes,1,opt,name=url" json:"url,omitempty"`
+	// It signs them, and is never sent back.
+	Secret string `protobuf:"bytes,2,opt,name=secret" json:"secret,omitempty"`
+	// As in ReadEventsRequest's types.
+	Events        []string `protobuf:"bytes,3,rep,name=events" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Webhook) Reset() {
+	*x = Webhook{}
+	mi := &file_policy_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Webhook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Webhook) ProtoMessage() {}
+
+func (x *Webhook) ProtoReflect() protoreflect.Message {
+	mi := &file_policy_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Webhook.ProtoReflect.Descriptor instead.
+func (*Webhook) Descriptor() ([]byte, []int) {
+	return file_policy_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Webhook) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Webhook) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *Webhook) GetEvents() []string {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
 
 // Settings holds what concerns the whole cluster. It has no name.
 type Settings struct {
@@ -208,7 +563,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_policy_proto_msgTypes[1]
+	mi := &file_policy_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -220,7 +575,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[1]
+	mi := &file_policy_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -233,7 +588,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{1}
+	return file_policy_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Settings) GetNamed() map[string]int64 {
@@ -326,7 +681,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_policy_proto_msgTypes[2]
+	mi := &file_policy_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -338,7 +693,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[2]
+	mi := &file_policy_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -351,7 +706,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{2}
+	return file_policy_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Limits) GetMilliCpus() int64 {
@@ -429,7 +784,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_policy_proto_msgTypes[3]
+	mi := &file_policy_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -441,7 +796,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[3]
+	mi := &file_policy_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -454,7 +809,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{3}
+	return file_policy_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Amount) GetMilliCpus() int64 {
@@ -492,7 +847,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_policy_proto_msgTypes[4]
+	mi := &file_policy_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +859,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[4]
+	mi := &file_policy_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +872,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{4}
+	return file_policy_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Defaults) GetMilliCpus() int64 {
@@ -575,7 +930,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_policy_proto_msgTypes[5]
+	mi := &file_policy_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -587,7 +942,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[5]
+	mi := &file_policy_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -600,7 +955,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{5}
+	return file_policy_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pool) GetParent() string {
@@ -680,7 +1035,7 @@ type Downtime struct {
 
 func (x *Downtime) Reset() {
 	*x = Downtime{}
-	mi := &file_policy_proto_msgTypes[6]
+	mi := &file_policy_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +1047,7 @@ func (x *Downtime) String() string {
 func (*Downtime) ProtoMessage() {}
 
 func (x *Downtime) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[6]
+	mi := &file_policy_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +1060,7 @@ func (x *Downtime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Downtime.ProtoReflect.Descriptor instead.
 func (*Downtime) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{6}
+	return file_policy_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Downtime) GetNodes() []string {
@@ -771,7 +1126,7 @@ type Class struct {
 
 func (x *Class) Reset() {
 	*x = Class{}
-	mi := &file_policy_proto_msgTypes[7]
+	mi := &file_policy_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +1138,7 @@ func (x *Class) String() string {
 func (*Class) ProtoMessage() {}
 
 func (x *Class) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[7]
+	mi := &file_policy_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +1151,7 @@ func (x *Class) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Class.ProtoReflect.Descriptor instead.
 func (*Class) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{7}
+	return file_policy_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Class) GetPriority() int64 {
@@ -849,7 +1204,7 @@ type Project struct {
 
 func (x *Project) Reset() {
 	*x = Project{}
-	mi := &file_policy_proto_msgTypes[8]
+	mi := &file_policy_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +1216,7 @@ func (x *Project) String() string {
 func (*Project) ProtoMessage() {}
 
 func (x *Project) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[8]
+	mi := &file_policy_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1229,7 @@ func (x *Project) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Project.ProtoReflect.Descriptor instead.
 func (*Project) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{8}
+	return file_policy_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Project) GetParent() string {
@@ -971,7 +1326,7 @@ type Names struct {
 
 func (x *Names) Reset() {
 	*x = Names{}
-	mi := &file_policy_proto_msgTypes[9]
+	mi := &file_policy_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -983,7 +1338,7 @@ func (x *Names) String() string {
 func (*Names) ProtoMessage() {}
 
 func (x *Names) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[9]
+	mi := &file_policy_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -996,7 +1351,7 @@ func (x *Names) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Names.ProtoReflect.Descriptor instead.
 func (*Names) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{9}
+	return file_policy_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Names) GetNames() []string {
@@ -1025,7 +1380,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_policy_proto_msgTypes[10]
+	mi := &file_policy_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1392,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[10]
+	mi := &file_policy_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1405,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{10}
+	return file_policy_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *User) GetName() string {
@@ -1130,7 +1485,7 @@ type NodeSettings struct {
 
 func (x *NodeSettings) Reset() {
 	*x = NodeSettings{}
-	mi := &file_policy_proto_msgTypes[11]
+	mi := &file_policy_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1497,7 @@ func (x *NodeSettings) String() string {
 func (*NodeSettings) ProtoMessage() {}
 
 func (x *NodeSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_policy_proto_msgTypes[11]
+	mi := &file_policy_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1510,7 @@ func (x *NodeSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSettings.ProtoReflect.Descriptor instead.
 func (*NodeSettings) Descriptor() ([]byte, []int) {
-	return file_policy_proto_rawDescGZIP(), []int{11}
+	return file_policy_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NodeSettings) GetLabels() map[string]string {
@@ -1218,18 +1573,47 @@ var File_policy_proto protoreflect.FileDescriptor
 
 const file_policy_proto_rawDesc = "" +
 	"\n" +
-	"\fpolicy.proto\x12\askep.v1\"\xca\x02\n" +
+	"\fpolicy.proto\x12\askep.v1\x1a\x11job_service.proto\"\xe0\x04\n" +
 	"\vDeclaration\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\acluster\x18\x02 \x01(\v2\x11.skep.v1.SettingsH\x00R\acluster\x12#\n" +
 	"\x04pool\x18\x03 \x01(\v2\r.skep.v1.PoolH\x00R\x04pool\x12&\n" +
 	"\x05class\x18\x04 \x01(\v2\x0e.skep.v1.ClassH\x00R\x05class\x12,\n" +
 	"\aproject\x18\x05 \x01(\v2\x10.skep.v1.ProjectH\x00R\aproject\x12/\n" +
-	"\bdowntime\x18\x06 \x01(\v2\x11.skep.v1.DowntimeH\x00R\bdowntime\x12\x1f\n" +
+	"\bdowntime\x18\x06 \x01(\v2\x11.skep.v1.DowntimeH\x00R\bdowntime\x12,\n" +
+	"\awebhook\x18\a \x01(\v2\x10.skep.v1.WebhookH\x00R\awebhook\x12,\n" +
+	"\aservice\x18\b \x01(\v2\x10.skep.v1.ServiceH\x00R\aservice\x12/\n" +
+	"\bschedule\x18\t \x01(\v2\x11.skep.v1.ScheduleH\x00R\bschedule\x12/\n" +
+	"\btemplate\x18\n" +
+	" \x01(\v2\x11.skep.v1.TemplateH\x00R\btemplate\x12\x1f\n" +
 	"\vdeclared_at\x18\x0f \x01(\x03R\n" +
 	"declaredAt\x12#\n" +
-	"\radmins_groups\x18\x10 \x03(\tR\fadminsGroupsB\x06\n" +
-	"\x04kind\"\xd0\x03\n" +
+	"\radmins_groups\x18\x10 \x03(\tR\fadminsGroups\x12(\n" +
+	"\x03job\x18\x11 \x01(\v2\x16.skep.v1.SubmitRequestR\x03job\x12\x16\n" +
+	"\x06source\x18\x12 \x01(\tR\x06source\x12\x14\n" +
+	"\x05owner\x18\x13 \x01(\tR\x05ownerB\x06\n" +
+	"\x04kind\"\xa0\x01\n" +
+	"\aService\x12#\n" +
+	"\tinstances\x18\x01 \x01(\x03B\x05\xaa\x01\x02\b\x01R\tinstances\x12\x1d\n" +
+	"\n" +
+	"every_node\x18\x02 \x01(\bR\teveryNode\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\x12\x19\n" +
+	"\bin_place\x18\x04 \x01(\bR\ainPlace\x12\"\n" +
+	"\tlinger_ns\x18\x05 \x01(\x03B\x05\xaa\x01\x02\b\x01R\blingerNs\"L\n" +
+	"\bSchedule\x12\x12\n" +
+	"\x04cron\x18\x01 \x01(\tR\x04cron\x12\x12\n" +
+	"\x04zone\x18\x02 \x01(\tR\x04zone\x12\x18\n" +
+	"\aoverlap\x18\x03 \x01(\tR\aoverlap\"I\n" +
+	"\bTemplate\x12\x1e\n" +
+	"\n" +
+	"parameters\x18\x01 \x03(\tR\n" +
+	"parameters\x12\x1d\n" +
+	"\n" +
+	"max_active\x18\x02 \x01(\x03R\tmaxActive\"K\n" +
+	"\aWebhook\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\x12\x16\n" +
+	"\x06events\x18\x03 \x03(\tR\x06events\"\xd0\x03\n" +
 	"\bSettings\x122\n" +
 	"\x05named\x18\x01 \x03(\v2\x1c.skep.v1.Settings.NamedEntryR\x05named\x12'\n" +
 	"\x06limits\x18\x02 \x01(\v2\x0f.skep.v1.LimitsR\x06limits\x12&\n" +
@@ -1361,54 +1745,64 @@ func file_policy_proto_rawDescGZIP() []byte {
 	return file_policy_proto_rawDescData
 }
 
-var file_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_policy_proto_goTypes = []any{
-	(*Declaration)(nil),  // 0: skep.v1.Declaration
-	(*Settings)(nil),     // 1: skep.v1.Settings
-	(*Limits)(nil),       // 2: skep.v1.Limits
-	(*Amount)(nil),       // 3: skep.v1.Amount
-	(*Defaults)(nil),     // 4: skep.v1.Defaults
-	(*Pool)(nil),         // 5: skep.v1.Pool
-	(*Downtime)(nil),     // 6: skep.v1.Downtime
-	(*Class)(nil),        // 7: skep.v1.Class
-	(*Project)(nil),      // 8: skep.v1.Project
-	(*Names)(nil),        // 9: skep.v1.Names
-	(*User)(nil),         // 10: skep.v1.User
-	(*NodeSettings)(nil), // 11: skep.v1.NodeSettings
-	nil,                  // 12: skep.v1.Settings.NamedEntry
-	nil,                  // 13: skep.v1.Limits.NamedEntry
-	nil,                  // 14: skep.v1.Pool.LabelsEntry
-	nil,                  // 15: skep.v1.NodeSettings.LabelsEntry
-	nil,                  // 16: skep.v1.NodeSettings.ReservedEntry
-	nil,                  // 17: skep.v1.NodeSettings.RolesEntry
+	(*Declaration)(nil),   // 0: skep.v1.Declaration
+	(*Service)(nil),       // 1: skep.v1.Service
+	(*Schedule)(nil),      // 2: skep.v1.Schedule
+	(*Template)(nil),      // 3: skep.v1.Template
+	(*Webhook)(nil),       // 4: skep.v1.Webhook
+	(*Settings)(nil),      // 5: skep.v1.Settings
+	(*Limits)(nil),        // 6: skep.v1.Limits
+	(*Amount)(nil),        // 7: skep.v1.Amount
+	(*Defaults)(nil),      // 8: skep.v1.Defaults
+	(*Pool)(nil),          // 9: skep.v1.Pool
+	(*Downtime)(nil),      // 10: skep.v1.Downtime
+	(*Class)(nil),         // 11: skep.v1.Class
+	(*Project)(nil),       // 12: skep.v1.Project
+	(*Names)(nil),         // 13: skep.v1.Names
+	(*User)(nil),          // 14: skep.v1.User
+	(*NodeSettings)(nil),  // 15: skep.v1.NodeSettings
+	nil,                   // 16: skep.v1.Settings.NamedEntry
+	nil,                   // 17: skep.v1.Limits.NamedEntry
+	nil,                   // 18: skep.v1.Pool.LabelsEntry
+	nil,                   // 19: skep.v1.NodeSettings.LabelsEntry
+	nil,                   // 20: skep.v1.NodeSettings.ReservedEntry
+	nil,                   // 21: skep.v1.NodeSettings.RolesEntry
+	(*SubmitRequest)(nil), // 22: skep.v1.SubmitRequest
 }
 var file_policy_proto_depIdxs = []int32{
-	1,  // 0: skep.v1.Declaration.cluster:type_name -> skep.v1.Settings
-	5,  // 1: skep.v1.Declaration.pool:type_name -> skep.v1.Pool
-	7,  // 2: skep.v1.Declaration.class:type_name -> skep.v1.Class
-	8,  // 3: skep.v1.Declaration.project:type_name -> skep.v1.Project
-	6,  // 4: skep.v1.Declaration.downtime:type_name -> skep.v1.Downtime
-	12, // 5: skep.v1.Settings.named:type_name -> skep.v1.Settings.NamedEntry
-	2,  // 6: skep.v1.Settings.limits:type_name -> skep.v1.Limits
-	13, // 7: skep.v1.Limits.named:type_name -> skep.v1.Limits.NamedEntry
-	3,  // 8: skep.v1.Limits.allotment:type_name -> skep.v1.Amount
-	14, // 9: skep.v1.Pool.labels:type_name -> skep.v1.Pool.LabelsEntry
-	4,  // 10: skep.v1.Pool.defaults:type_name -> skep.v1.Defaults
-	3,  // 11: skep.v1.Pool.overhead:type_name -> skep.v1.Amount
-	4,  // 12: skep.v1.Class.defaults:type_name -> skep.v1.Defaults
-	9,  // 13: skep.v1.Project.pools:type_name -> skep.v1.Names
-	9,  // 14: skep.v1.Project.classes:type_name -> skep.v1.Names
-	3,  // 15: skep.v1.Project.guarantee:type_name -> skep.v1.Amount
-	2,  // 16: skep.v1.Project.quota:type_name -> skep.v1.Limits
-	2,  // 17: skep.v1.User.limits:type_name -> skep.v1.Limits
-	15, // 18: skep.v1.NodeSettings.labels:type_name -> skep.v1.NodeSettings.LabelsEntry
-	16, // 19: skep.v1.NodeSettings.reserved:type_name -> skep.v1.NodeSettings.ReservedEntry
-	17, // 20: skep.v1.NodeSettings.roles:type_name -> skep.v1.NodeSettings.RolesEntry
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	5,  // 0: skep.v1.Declaration.cluster:type_name -> skep.v1.Settings
+	9,  // 1: skep.v1.Declaration.pool:type_name -> skep.v1.Pool
+	11, // 2: skep.v1.Declaration.class:type_name -> skep.v1.Class
+	12, // 3: skep.v1.Declaration.project:type_name -> skep.v1.Project
+	10, // 4: skep.v1.Declaration.downtime:type_name -> skep.v1.Downtime
+	4,  // 5: skep.v1.Declaration.webhook:type_name -> skep.v1.Webhook
+	1,  // 6: skep.v1.Declaration.service:type_name -> skep.v1.Service
+	2,  // 7: skep.v1.Declaration.schedule:type_name -> skep.v1.Schedule
+	3,  // 8: skep.v1.Declaration.template:type_name -> skep.v1.Template
+	22, // 9: skep.v1.Declaration.job:type_name -> skep.v1.SubmitRequest
+	16, // 10: skep.v1.Settings.named:type_name -> skep.v1.Settings.NamedEntry
+	6,  // 11: skep.v1.Settings.limits:type_name -> skep.v1.Limits
+	17, // 12: skep.v1.Limits.named:type_name -> skep.v1.Limits.NamedEntry
+	7,  // 13: skep.v1.Limits.allotment:type_name -> skep.v1.Amount
+	18, // 14: skep.v1.Pool.labels:type_name -> skep.v1.Pool.LabelsEntry
+	8,  // 15: skep.v1.Pool.defaults:type_name -> skep.v1.Defaults
+	7,  // 16: skep.v1.Pool.overhead:type_name -> skep.v1.Amount
+	8,  // 17: skep.v1.Class.defaults:type_name -> skep.v1.Defaults
+	13, // 18: skep.v1.Project.pools:type_name -> skep.v1.Names
+	13, // 19: skep.v1.Project.classes:type_name -> skep.v1.Names
+	7,  // 20: skep.v1.Project.guarantee:type_name -> skep.v1.Amount
+	6,  // 21: skep.v1.Project.quota:type_name -> skep.v1.Limits
+	6,  // 22: skep.v1.User.limits:type_name -> skep.v1.Limits
+	19, // 23: skep.v1.NodeSettings.labels:type_name -> skep.v1.NodeSettings.LabelsEntry
+	20, // 24: skep.v1.NodeSettings.reserved:type_name -> skep.v1.NodeSettings.ReservedEntry
+	21, // 25: skep.v1.NodeSettings.roles:type_name -> skep.v1.NodeSettings.RolesEntry
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_policy_proto_init() }
@@ -1416,12 +1810,17 @@ func file_policy_proto_init() {
 	if File_policy_proto != nil {
 		return
 	}
+	file_job_service_proto_init()
 	file_policy_proto_msgTypes[0].OneofWrappers = []any{
 		(*Declaration_Cluster)(nil),
 		(*Declaration_Pool)(nil),
 		(*Declaration_Class)(nil),
 		(*Declaration_Project)(nil),
 		(*Declaration_Downtime)(nil),
+		(*Declaration_Webhook)(nil),
+		(*Declaration_Service)(nil),
+		(*Declaration_Schedule)(nil),
+		(*Declaration_Template)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1429,7 +1828,7 @@ func file_policy_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_policy_proto_rawDesc), len(file_policy_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

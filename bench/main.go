@@ -85,6 +85,8 @@ var targets = []target{
 	{figure: "skep array-10M-memory", most: 10},
 	{figure: "skep steps-link", most: 5},
 	{figure: "skep steps-100k", most: 10},
+	{figure: "skep service-restart", most: 100},
+	{figure: "skep standing-idle", most: 5},
 	{figure: "skep restart-2-jobs", most: 2000},
 	{figure: "skep restart-2-jobs-memory", most: 150},
 	{figure: "skep restart-20k-jobs", most: 2000},

@@ -37,6 +37,8 @@ var workloads = []struct {
 	{"ship", shipLarge},
 	{"array", submitArray},
 	{"steps", graphs},
+	{"service-restart", restartInstance},
+	{"standing-idle", idleStanding},
 	{"restart-2-jobs", func(c *cluster, note note) { restart(c, note, 1) }},
 	{"restart-20k-jobs", func(c *cluster, note note) { restart(c, note, 10_000) }},
 	{"restart-200k-jobs", func(c *cluster, note note) { restart(c, note, 100_000) }},

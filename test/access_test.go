@@ -17,6 +17,7 @@ import (
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/spec"
 )
 
 func (s *site) token(args ...string) *api.Token {
@@ -88,6 +89,10 @@ var access = map[protoreflect.Name]struct{ who, request string }{
 	"SetNode": {admins, `{"name": "n1"}`}, "RemoveNodes": {admins, `{"nodes": {"names": ["n2"]}}`}, "Invite": {admins, `{}`},
 	"CloseNodes": {admins, `{"nodes": {"names": ["n1"]}}`}, "SetBrakes": {admins, `{}`}, "GetStatus": {everyone, `{}`},
 
+	"ListStanding": {readers, `{"kind": "service", "name": "web"}`}, "Steer": {controllers, `{"kind": "service", "name": "web", "scale": 0}`},
+	"Redeploy": {controllers, `{"name": "web"}`}, "Trigger": {controllers + " trigger", `{"template": "form"}`}, "CreateTrigger": {"alice", `{"template": "form"}`},
+	"ReadEvents": {everyone, `{}`}, "ListDeliveries": {admins, `{}`},
+
 	"ListUsers": {everyone, `{}`}, "ListDeclarations": {everyone, `{}`},
 	"SetUser": {themselves, `{"user": {"name": "alice"}, "fields": ["project"]}`}, "CreateToken": {themselves, `{"user": "alice"}`},
 	"ListTokens": {themselves, `{"name": "alice"}`}, "RevokeTokens": {themselves, `{"id": "TOKEN"}`},
@@ -126,6 +131,16 @@ func TestEveryMethodHasItsRule(t *testing.T) {
 		return c
 	}
 	alice := dial("alice", s.home.Socket())
+	declarations, err := spec.ReadDeclarations("-", strings.NewReader(strings.ReplaceAll("{kind: service, name: web, REST}\n---\n{kind: template, name: form, REST}",
+		"REST", "command: [alices-program], env: {KEY: hunter2}, project: lab, reader: '@readers', controller: controller")))
+	must(t, err)
+	_, err = alice.Apply(t.Context(), &api.ApplyRequest{Declarations: declarations})
+	must(t, err)
+	trigger, err := alice.CreateTrigger(t.Context(), &api.CreateTriggerRequest{Template: "form"})
+	must(t, err)
+	token, err := auth.ParseToken(trigger.GetToken())
+	must(t, err)
+	secrets["trigger"] = token.GetSecret()
 	// Each call gets a job and a token of its own, since it may end them.
 	fill := func(request string) string {
 		job, err := alice.Submit(t.Context(), &api.SubmitRequest{Environment: &api.Environment{Set: []string{"KEY=hunter2"}}, Spec: &api.JobSpec{

@@ -21,18 +21,21 @@ const (
 	User    Role = "user"
 	Node    Role = "node"
 	Invited Role = "invited"
+	Trigger Role = "trigger"
 )
 
 // Credential is what the server knows of a secret.
 type Credential struct {
 	Hash string
 	Role Role
-	// Name is the user's or the node's, or that of whoever made the invitation.
+	// Name is the user's or the node's, or that of whoever made the invitation or the trigger.
 	Name string
 	// ExpiresAt is zero for a credential that does not expire.
 	CreatedAt, ExpiresAt int64
 	// Invitation has what an invitation fixes, and how many more nodes it admits.
 	Invitation *api.InviteRequest
+	// Template is the one that a trigger may run.
+	Template string
 }
 
 // ID names a credential in listings. It tells nothing of the secret.

@@ -27,6 +27,8 @@ const (
 	// Manage is over a user: theirs, and an admin's. Declare is over a Change: an admin's, and within bounds a project's owner's.
 	Manage
 	Declare
+	// Run is Control over a standing job, which a trigger has too, over its template alone.
+	Run
 	// The rest are over a Job, and each includes those before it. Read and Control can be shared. Delete is also for the
 	// owners of its project, Place for admins, and Own for its owner alone.
 	Read
@@ -52,6 +54,10 @@ var Rules = map[string]Right{
 	api.ClusterServiceGetClusterProcedure: Use, api.ClusterServiceListNodesProcedure: Use, api.ClusterServiceListEntitlementsProcedure: Use,
 	api.ClusterServiceSetNodeProcedure: Administer, api.ClusterServiceRemoveNodesProcedure: Administer, api.ClusterServiceInviteProcedure: Administer,
 	api.ClusterServiceGetStatusProcedure: Use, api.ClusterServiceCloseNodesProcedure: Administer, api.ClusterServiceSetBrakesProcedure: Administer,
+
+	api.StandingServiceListStandingProcedure: Read, api.StandingServiceSteerProcedure: Control, api.StandingServiceRedeployProcedure: Control,
+	api.StandingServiceTriggerProcedure: Run, api.StandingServiceCreateTriggerProcedure: Own,
+	api.EventServiceReadEventsProcedure: Use, api.EventServiceListDeliveriesProcedure: Administer,
 
 	api.AdminServiceListUsersProcedure: Use, api.AdminServiceListDeclarationsProcedure: Use,
 	api.AdminServiceSetUserProcedure: Manage, api.AdminServiceCreateTokenProcedure: Manage,
@@ -90,6 +96,8 @@ type Job struct {
 	ID, JoinedAt int64
 	User         string
 	Spec         *api.JobSpec
+	// Standing is set in place of ID for a standing job.
+	Standing policy.Key
 }
 
 // Username is a user as the object of a right.
@@ -108,7 +116,9 @@ var ErrHidden = errors.New("the job is another user's")
 // only what it can: that is the check at the door, before a request is read.
 func Permit(p *policy.Policy, who Credential, right Right, object any) error {
 	role := map[Right]Role{Join: Invited, Serve: Node}[right]
-	if role == "" {
+	if right == Run && who.Role == Trigger {
+		role = Trigger
+	} else if role == "" {
 		role = User
 	}
 	user := p.User(who.Name)
@@ -128,6 +138,9 @@ func Permit(p *policy.Policy, who Credential, right Right, object any) error {
 	case nil:
 		return nil
 	case Job:
+		if role == Trigger && (object.Standing != policy.Key{Kind: policy.KindTemplate, Name: who.Template} || object.User != who.Name) {
+			return ErrHidden
+		}
 		return permitJob(p, user, right, object)
 	case Username:
 		if user.GetAdmin() || string(object) == who.Name {
@@ -143,6 +156,7 @@ func Permit(p *policy.Policy, who Credential, right Right, object any) error {
 var purposes = map[Role]string{
 	User:    "a user's, for `skep login`; a machine joins with one from `skep node invite`",
 	Node:    "a node's, and serves only its agent",
+	Trigger: "a trigger, and can only run its template",
 	Invited: "an invitation, for `skep agent --join`; `skep login` takes one from `skep user token`",
 }
 
@@ -168,10 +182,17 @@ func permitJob(p *policy.Policy, user *api.User, right Right, job Job) error {
 	default:
 		return ErrHidden
 	}
+	if right == Run {
+		right = Control
+	}
 	if has >= right {
 		return nil
 	}
-	return fmt.Errorf("job %d is %s's, and %s", job.ID, job.User, map[Right]string{
+	name := job.Standing.String()
+	if job.ID != 0 {
+		name = fmt.Sprint("job ", job.ID)
+	}
+	return fmt.Errorf("%s is %s's, and %s", name, job.User, map[Right]string{
 		Control: "is shared with you only for reading",
 		Delete:  "only they, its project's owners and admins may delete it",
 		Place:   "only they and admins may change where it runs",
@@ -187,7 +208,7 @@ func permitChange(p *policy.Policy, user *api.User, change Change) error {
 	case user.GetAdmin():
 		return nil
 	case before == nil && after == nil:
-		return errors.New("only an admin may change anything but projects")
+		return errors.New("only an admin may change anything but projects and their own services, schedules and templates")
 	// The parent may be new in this request, and is then a change that is judged too.
 	case (before == nil || p.Project(before.GetParent()).OwnedBy(name)) && (after == nil || change.Next.Project(after.GetParent()).OwnedBy(name)):
 		return nil

@@ -1,4 +1,4 @@
-// Package calendar says when a span of time recurs in a named time zone. It knows nothing of what happens then.
+// Package calendar says when a span of time or a line of cron recurs in a named time zone. It knows nothing of what happens then.
 package calendar
 
 import (
@@ -22,11 +22,19 @@ type Calendar struct {
 // Window is the time from Start up to End.
 type Window struct{ Start, End time.Time }
 
+func loadZone(name string) (*time.Location, error) {
+	location, err := time.LoadLocation(name)
+	if err != nil || name == "" || name == "Local" {
+		return nil, errors.New("it needs a zone, by a name such as Europe/Vienna or UTC")
+	}
+	return location, nil
+}
+
 // New reads two moments, or two times of day and the days on which the first comes.
 func New(from, to string, days []string, zone string) (*Calendar, error) {
-	location, err := time.LoadLocation(zone)
-	if err != nil || zone == "" || zone == "Local" {
-		return nil, errors.New("it needs a zone, by a name such as Europe/Vienna or UTC")
+	location, err := loadZone(zone)
+	if err != nil {
+		return nil, err
 	}
 	c := &Calendar{}
 	var okFrom, okTo bool

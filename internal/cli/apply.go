@@ -1,11 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,6 +13,7 @@ import (
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
 	"github.com/skep/skep/internal/policy"
+	"github.com/skep/skep/internal/ship"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -28,18 +29,23 @@ func readDeclarations(files []string) (all []*api.Declaration, err error) {
 	return all, nil
 }
 
+const kinds = "service, schedule, template, pool, project, class, downtime, webhook and cluster"
+
 func applyCommand() *cobra.Command {
 	var files []string
 	command := &cobra.Command{
 		Use:   "apply -f FILE",
-		Short: "Declare pools, projects, classes, downtimes and the cluster's settings",
-		Long: `Declare pools, projects, classes, downtimes and the cluster's settings. Each document replaces whatever has its kind and name.
+		Short: "Declare services, schedules, templates, pools, projects and the like",
+		Long: `Declare things of these kinds: ` + kinds + `.
+Each document replaces whatever has its kind and name.
 All of them take effect at once, on running work too, or none does. ` + "`skep get`" + ` prints what this accepts.`,
 		Example: "  skep apply -f lab.yaml --dry-run\n  skep get project vision | sed 's/weight: 1/weight: 2/' | skep apply -f -",
 		Args:    arguments(0, 0),
 	}
 	command.Flags().StringArrayVarP(&files, "file", "f", nil, "a YAML `FILE`; - is standard input")
-	change(command, func([]string) (request *api.ApplyRequest, err error) {
+	var wait bool
+	addWaitFlag(command, &wait)
+	change(command, &wait, func([]string) (request *api.ApplyRequest, err error) {
 		if request = (&api.ApplyRequest{}); len(files) == 0 {
 			return nil, errors.New("say what to apply, with -f FILE")
 		}
@@ -52,12 +58,12 @@ All of them take effect at once, on running work too, or none does. ` + "`skep g
 func deleteCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "delete KIND NAME...",
-		Short:   "Delete pools, projects, classes or downtimes",
-		Long:    "Delete pools, projects, classes or downtimes that nothing else names. One that is built in goes back to how it was. For jobs there is `skep rm`.",
+		Short:   "Delete what was declared",
+		Long:    "Delete declarations that nothing else names. One that is built in goes back to how it was. For jobs there is `skep rm`.",
 		Example: "  skep delete project vision --dry-run\n  skep delete cluster",
 		Args:    arguments(1, -1),
 	}
-	change(command, func(args []string) (*api.ApplyRequest, error) {
+	change(command, new(false), func(args []string) (*api.ApplyRequest, error) {
 		request, names := &api.ApplyRequest{}, args[1:]
 		if len(names) == 0 {
 			names = []string{""}
@@ -77,7 +83,7 @@ func deleteCommand() *cobra.Command {
 }
 
 // change makes the body of a command that changes declarations.
-func change(command *cobra.Command, prepare func(args []string) (*api.ApplyRequest, error)) {
+func change(command *cobra.Command, wait *bool, prepare func(args []string) (*api.ApplyRequest, error)) {
 	var asJSON bool
 	dryRun := command.Flags().Bool("dry-run", false, "show what would change, and change nothing")
 	addJSONFlag(command, &asJSON)
@@ -91,12 +97,55 @@ func change(command *cobra.Command, prepare func(args []string) (*api.ApplyReque
 		if err != nil {
 			return err
 		}
-		response, err := client.Call(command.Context(), c, c.Apply, request)
+		ctx := command.Context()
+		response, err := apply(ctx, c, request)
+		if err == nil {
+			err = printChanges(response, *dryRun, asJSON)
+		}
+		if err != nil || !*wait || *dryRun {
+			return err
+		}
+		return awaitServices(ctx, c, request, response)
+	}
+}
+
+// apply sends a request, after the files that its standing jobs ship.
+func apply(ctx context.Context, c *client.Client, request *api.ApplyRequest) (response *api.ApplyResponse, err error) {
+	var jobs []*api.Step
+	for _, d := range request.GetDeclarations() {
+		jobs = append(append(jobs, &api.Step{Spec: d.GetJob().GetSpec()}), d.GetJob().GetSteps()...)
+	}
+	parcels, err := ship.Gather(nil, jobs...)
+	if err != nil {
+		return nil, err
+	}
+	err = ship.SendAll(ctx, c, parcels, request.GetDryRun(), nil, func() error {
+		response, err = client.Call(ctx, c, c.Apply, request)
+		return err
+	})
+	return response, err
+}
+
+// awaitServices follows each service of a request in turn, and fails if any does.
+func awaitServices(ctx context.Context, c *client.Client, request *api.ApplyRequest, response *api.ApplyResponse) (outcome error) {
+	for _, d := range request.GetDeclarations() {
+		if d.GetService() == nil {
+			continue
+		}
+		s, err := standingOf(ctx, c, policy.KindService, d.GetName())
 		if err != nil {
 			return err
 		}
-		return printChanges(response, *dryRun, asJSON)
+		// One that it has made may have failed already, and no longer be in force.
+		err = awaitVersion(ctx, c, s, cmp.Or(response.GetVersions()[d.GetName()], s.GetCourse().GetCurrent()))
+		if failure, ok := errors.AsType[*exit](err); ok {
+			say("%v", failure.err)
+			outcome = &exit{status: exitFailed}
+		} else if err != nil {
+			return err
+		}
 	}
+	return outcome
 }
 
 func printChanges(response *api.ApplyResponse, dryRun, asJSON bool) error {
@@ -109,7 +158,7 @@ func printChanges(response *api.ApplyResponse, dryRun, asJSON bool) error {
 		} else if after == nil {
 			verb = "deleted"
 		}
-		difference := spec.Difference(before.Body(), after.Body())
+		difference := spec.Difference(spec.Said(before), spec.Said(after))
 		shown = append(shown, map[string]any{"kind": key.Kind, "name": key.Name, "change": verb, "difference": orEmpty(difference)})
 		fmt.Fprintf(out, "%s %s%s\n", key, map[bool]string{true: "would be "}[dryRun], verb)
 		for _, line := range difference {
@@ -134,15 +183,11 @@ func getCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "get [KIND [NAME]]",
 		Short:   "Print declarations, as apply accepts them",
-		Long:    "Print declarations, as apply accepts them. The kinds are cluster, pool, class, project and downtime.",
+		Long:    "Print declarations, as apply accepts them. The kinds are " + kinds + ".\nSecrets and the values of variables are printed as (kept), which leaves them as they are.",
 		Example: "  skep get > cluster.yaml\n  skep get project vision",
 		Args:    arguments(0, 2),
 		RunE: withArguments(func(ctx context.Context, c *client.Client, args []string) error {
-			response, err := client.Call(ctx, c, c.ListDeclarations, &api.ListDeclarationsRequest{})
-			if err != nil {
-				return err
-			}
-			declarations, err := selectDeclarations(response.GetDeclarations(), args)
+			declarations, err := listDeclarations(ctx, c, args)
 			if err != nil {
 				return err
 			}
@@ -154,9 +199,10 @@ func getCommand() *cobra.Command {
 			if asJSON && len(args) == 2 {
 				return printJSON(documents[0])
 			} else if asJSON {
-				return printJSON(documents)
+				return printJSON(orEmpty(documents))
+			} else if len(texts) > 0 {
+				_, err = fmt.Println(strings.Join(texts, "\n---\n"))
 			}
-			_, err = fmt.Println(strings.Join(texts, "\n---\n"))
 			return err
 		}),
 	}
@@ -164,19 +210,18 @@ func getCommand() *cobra.Command {
 	return command
 }
 
-func selectDeclarations(all []*api.Declaration, args []string) ([]*api.Declaration, error) {
-	if len(args) == 0 {
-		return all, nil
+func listDeclarations(ctx context.Context, c *client.Client, args []string) ([]*api.Declaration, error) {
+	request := &api.ListDeclarationsRequest{}
+	if len(args) > 0 {
+		kind, err := spec.NewDeclaration(args[0])
+		if err != nil {
+			return nil, err
+		}
+		request.Kind, request.Name = kind.KindName(), append(args, "")[1]
 	}
-	kind, err := spec.NewDeclaration(args[0])
-	if err != nil {
-		return nil, err
+	response, err := client.Call(ctx, c, c.ListDeclarations, request)
+	if err == nil && len(response.GetDeclarations()) == 0 && len(args) == 2 {
+		err = fmt.Errorf("there is no %s %q; `skep get %[1]s` shows them", request.GetKind(), args[1])
 	}
-	all = slices.DeleteFunc(all, func(d *api.Declaration) bool {
-		return d.KindName() != kind.KindName() || len(args) == 2 && d.GetName() != args[1]
-	})
-	if len(all) == 0 {
-		return nil, fmt.Errorf("there is no %s %q; `skep get %[1]s` shows them", kind.KindName(), args[1])
-	}
-	return all, nil
+	return response.GetDeclarations(), err
 }

@@ -40,7 +40,7 @@ func Main() int {
 		return 0
 	}
 	status := exitRefused
-	if command.Name() == "run" {
+	if command.CommandPath() == "skep run" {
 		status = exitRunRefused
 	}
 	if e, ok := errors.AsType[*exit](err); ok {
@@ -77,13 +77,14 @@ With no cluster configured, the first job starts one on this machine.`,
 		commands []*cobra.Command
 	}{
 		{"Start work:", []*cobra.Command{runCommand(), submitCommand()}},
-		{"Look:", []*cobra.Command{jobsCommand(), statusCommand(), tasksCommand(), logsCommand(), fetchCommand(), whyCommand(), shareCommand(), waitCommand()}},
+		{"Look:", []*cobra.Command{jobsCommand(), statusCommand(), tasksCommand(), logsCommand(), fetchCommand(), whyCommand(), shareCommand(), waitCommand(), eventsCommand()}},
 		{"Change:", []*cobra.Command{pauseCommand(), resumeCommand(), stopCommand(), cancelCommand(), retryCommand(), setCommand(), removeCommand()}},
+		{"Standing jobs, which `apply` declares:", []*cobra.Command{serviceCommand(), scheduleCommand(), templateCommand()}},
 		{"The cluster:", []*cobra.Command{
 			upCommand(), downCommand(), serverCommand(), agentCommand(), nodeCommand(), freezeCommand(), thawCommand(), creditsCommand(),
 			runnerCommand(), ensureCommand(), bridgeCommand(),
 		}},
-		{"People and policy:", []*cobra.Command{userCommand(), loginCommand(), logoutCommand(), applyCommand(), getCommand(), deleteCommand(), simCommand(), auditCommand()}},
+		{"People and policy:", []*cobra.Command{userCommand(), loginCommand(), logoutCommand(), applyCommand(), getCommand(), deleteCommand(), simCommand(), auditCommand(), webhookCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

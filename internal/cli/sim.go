@@ -55,11 +55,14 @@ With --policy it is replayed twice: under today's declarations, and with that fi
 	return command
 }
 
+func isNoPolicy(d *api.Declaration) bool { return d.Stands() || d.GetWebhook() != nil }
+
 func (s *simulation) run(ctx context.Context) error {
 	declarations, err := readDeclarations(s.policies)
 	if err != nil {
 		return err
 	}
+	declarations = slices.DeleteFunc(declarations, isNoPolicy)
 	for _, file := range append(s.policies, s.log) {
 		in, _ := os.Stat(file)
 		if out, err := os.Stat(s.schedule); err == nil && in != nil && os.SameFile(in, out) {
@@ -138,7 +141,7 @@ func (s *simulation) readHistory(ctx context.Context) (*sim.Workload, error) {
 		}
 		users = append(users, status.GetUser())
 	}
-	workload, since := sim.NewHistory(declared.GetDeclarations(), users, nodes.GetNodes()), time.Now().Add(-s.within).UnixNano()
+	workload, since := sim.NewHistory(slices.DeleteFunc(declared.GetDeclarations(), isNoPolicy), users, nodes.GetNodes()), time.Now().Add(-s.within).UnixNano()
 	var jobs []*api.Job
 	err = client.Read(ctx, c, c.ListJobs, &api.ListJobsRequest{All: true, Steps: true}, func(page *api.ListJobsResponse) error {
 		jobs = append(jobs, slices.DeleteFunc(page.GetJobs(), func(job *api.Job) bool { return job.GetSubmittedAt() < since || hasSteps(job) })...)

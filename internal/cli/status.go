@@ -126,6 +126,10 @@ func showJob(ctx context.Context, c *client.Client, job *api.Job, steps []*api.J
 	}
 	row("Job", fmt.Sprintf("%d, %s, by %s", job.GetId(), printable(s.GetName()), printable(job.GetUser())))
 	row("Project", fmt.Sprintf("%s, in class %s", s.GetProject(), s.GetClass()))
+	if origin := s.GetOrigin(); origin != nil {
+		row("Made by", origin.GetKind()+" "+origin.GetName())
+	}
+	row("Parameters", printable(spec.Join(spec.Labels(s.GetParameters()))))
 	if job.GetParent() != 0 {
 		row("Step", fmt.Sprintf("%s, within job %d", s.GetStep(), job.GetParent()))
 	}
@@ -231,6 +235,7 @@ func describeOptions(s *api.JobSpec) string {
 	each("checkpoint-signal", s.GetCheckpointSignal())
 	add(s.GetCheckpointEveryNs() > 0, "checkpoint-every", spec.WriteDuration(time.Duration(s.GetCheckpointEveryNs())))
 	add(s.GetWarnSignal() != "", "warn", s.GetWarnSignal()+"@"+spec.WriteDuration(time.Duration(s.GetWarnNs())))
+	each("needs", s.GetServices()...)
 	each("collect", s.GetCollect()...)
 	for _, after := range s.GetAfter()[:min(len(s.GetAfter()), 20)] {
 		add(true, "after"+map[api.When]string{api.When_WHEN_FAILED: "-failure", api.When_WHEN_ENDED: "-any", api.When_WHEN_EACH: "-each"}[after.GetWhen()], after.GetJob())

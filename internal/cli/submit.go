@@ -66,13 +66,17 @@ func submitCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if s.json {
-			return printJSON(map[string]int64{"id": id})
-		}
-		_, err = fmt.Println(id)
-		return err
+		return printJobNumber(id, s.json)
 	}
 	return command
+}
+
+func printJobNumber(id int64, asJSON bool) error {
+	if asJSON {
+		return printJSON(map[string]int64{"id": id})
+	}
+	_, err := fmt.Println(id)
+	return err
 }
 
 // request is a job that is ready to be submitted.

@@ -74,6 +74,9 @@ func userTokensCommand() *cobra.Command {
 			shown, rows := []tokenJSON{}, newTable(bufio.NewWriter(os.Stdout), "ID", "USER", "KIND", "MADE", "EXPIRES", "")
 			for _, token := range list.GetTokens() {
 				kind := map[bool]string{false: "login", true: "invitation"}[token.GetUses() > 0]
+				if template := token.GetTemplate(); template != "" {
+					kind = "template " + template
+				}
 				shown = append(shown, tokenJSON{token.GetId(), token.GetUser(), kind, token.GetCurrent(), jsonTime(token.GetCreatedAt()), jsonTime(token.GetExpiresAt())})
 				if !asJSON {
 					rows.add(token.GetId(), token.GetUser(), kind, showTime(token.GetCreatedAt()), showTime(token.GetExpiresAt()), map[bool]string{true: "in use here"}[token.GetCurrent()])

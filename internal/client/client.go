@@ -53,6 +53,8 @@ type Client struct {
 	api.ClusterServiceClient
 	api.AdminServiceClient
 	api.NodeServiceClient
+	api.StandingServiceClient
+	api.EventServiceClient
 	Target Target
 	// Notify, if set, is told when the connection has been lost for a while.
 	Notify func(message string)
@@ -92,6 +94,8 @@ func New(target Target, streams bool) *Client {
 	c.ClusterServiceClient = api.NewClusterServiceClient(c, url, options)
 	c.AdminServiceClient = api.NewAdminServiceClient(c, url, options)
 	c.NodeServiceClient = api.NewNodeServiceClient(c, url, options)
+	c.StandingServiceClient = api.NewStandingServiceClient(c, url, options)
+	c.EventServiceClient = api.NewEventServiceClient(c, url, options)
 	return c
 }
 

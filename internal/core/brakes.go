@@ -82,7 +82,7 @@ func (c *Core) tendGuard(silent, present int) {
 		*g = guard{}
 	case !g.spent:
 		*g = guard{until: c.now + int64(c.config.NodeTimeout) + hold, spent: true, silent: silent, present: present}
-		c.pending.Alarms = append(c.pending.Alarms, c.guardNotice())
+		c.tell(&api.Happening{Type: "cluster.alarm", Message: c.guardNotice()})
 	case c.now >= g.until:
 		g.until = 0
 	}

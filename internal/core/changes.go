@@ -28,15 +28,17 @@ type Changes struct {
 	// Removed are jobs whose steps are removed with them.
 	Removed []*Job
 	// Brakes is nil unless they have changed.
-	Brakes *api.Brakes
-	// Alarms and Mail are not stored.
-	Alarms []string
-	Mail   []Mail
+	Brakes     *api.Brakes
+	Standing   []*Standing
+	Happenings []*api.Happening
+	// Due and Mail are not stored.
+	Due  []Firing
+	Mail []Mail
 }
 
 // Durable says whether there is anything to store.
 func (c *Changes) Durable() bool {
-	return len(c.Jobs)+len(c.Shares)+len(c.Nodes)+len(c.Users)+len(c.Meters)+len(c.Waiting)+len(c.Attempts)+len(c.Chunks) > 0 || c.Brakes != nil
+	return len(c.Jobs)+len(c.Shares)+len(c.Nodes)+len(c.Users)+len(c.Meters)+len(c.Waiting)+len(c.Attempts)+len(c.Chunks)+len(c.Standing)+len(c.Happenings) > 0 || c.Brakes != nil
 }
 
 // WaitingChange sets or, if Waiting is nil, deletes the waiting tasks of a job that end at Last. The
@@ -93,9 +95,9 @@ type Result struct {
 	Base    int64
 }
 
-// Printed is something that a share's worker printed. It may repeat what is already stored.
+// Printed is something that a share's worker or instance printed. It may repeat what is already stored.
 type Printed struct {
-	Job, Share int64
+	Job, Share, Instance int64
 	*api.Chunk
 }
 
@@ -126,8 +128,10 @@ type pending struct {
 	hungry []*Share
 	mailed []*Node
 	// unsettled jobs may have ended. successes are for their followers.
-	unsettled []*Job
-	successes []Tasks
+	unsettled    []*Job
+	successes    []Tasks
+	untended     []*Standing
+	nodesChanged bool
 	// past is what the driver has read of the jobs that new or retried ones follow.
 	past map[int64]Past
 }
@@ -162,7 +166,9 @@ func (c *Core) touchShare(share *Share) {
 		share.touched = true
 		c.pending.Shares = append(c.pending.Shares, share)
 	}
-	c.touchJob(share.job)
+	if c.touchJob(share.job); share.job.serves() {
+		c.tend(c.originOf(share.job))
+	}
 }
 
 // touchNode marks a node to be stored, and shows it anew to the scheduler.
@@ -202,7 +208,9 @@ func (c *Core) order(node *Node, job *Job, order *api.Order) {
 func (c *Core) Settle() *Changes {
 	c.passOn()
 	// A job that ends may let others start, which then share its commit.
-	for again := true; again; again = len(c.pending.staleJobs) > 0 {
+	for again := true; again; again = len(c.pending.staleJobs)+len(c.pending.untended) > 0 {
+		c.tendEveryNode()
+		c.tendStanding()
 		c.schedule()
 		for i := 0; i < len(c.pending.unsettled); i++ { //nolint:intrange // it grows meanwhile
 			job := c.pending.unsettled[i]
@@ -219,6 +227,9 @@ func (c *Core) Settle() *Changes {
 	}
 	for _, node := range c.pending.Nodes {
 		node.touched = false
+	}
+	for _, s := range c.pending.Standing {
+		s.touched = false
 	}
 	for _, user := range c.pending.Users {
 		user.touched = false

@@ -105,7 +105,7 @@ func (c *Core) checkJob(job *Job) error {
 		return errors.New("its running totals are wrong")
 	case job.Cancelled() < 0 || job.Failed < 0 || min(job.Waiting, job.Running, job.Paused) < 0 || job.Waiting+job.Running+job.Paused != job.queued()+held:
 		return fmt.Errorf("its counts are wrong: %v", job.Status().GetCounts())
-	case job.Blocked && job.graph.whole == 0 && (job.Parent == 0 || !job.graph.parent.Blocked):
+	case job.Blocked && job.graph.whole == 0 && !job.graph.held && (job.Parent == 0 || !job.graph.parent.Blocked):
 		return errors.New("it is blocked, and waits for nothing")
 	case job.parkedTasks > job.pausedTasks && len(job.graph.awaits) == 0:
 		return errors.New("its tasks await a job that has ended")

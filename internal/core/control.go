@@ -12,6 +12,13 @@ import (
 // ItemBytes and a valid Spec, and says how many bytes they come to. With steps, as spec.ValidateSteps has passed them,
 // the Last of each job is how many are within it.
 func (c *Core) Submit(job *Job, bytes int64, steps ...*Job) (notice string, err error) {
+	if notice, err = c.admitAll(job, bytes, steps); err == nil {
+		c.accept(job, bytes, steps...)
+	}
+	return notice, err
+}
+
+func (c *Core) admitAll(job *Job, bytes int64, steps []*Job) (notice string, err error) {
 	if notice, err = c.Admit(job.User, job.Spec, job.Total, bytes); err != nil {
 		return "", err
 	}
@@ -22,6 +29,10 @@ func (c *Core) Submit(job *Job, bytes int64, steps ...*Job) (notice string, err 
 		}
 		notice = cmp.Or(notice, said)
 	}
+	return notice, nil
+}
+
+func (c *Core) accept(job *Job, bytes int64, steps ...*Job) {
 	all := append([]*Job{job}, steps...)
 	c.number(all)
 	for _, each := range all {
@@ -35,8 +46,8 @@ func (c *Core) Submit(job *Job, bytes int64, steps ...*Job) (notice string, err 
 			each.Next = each.Total
 		}
 	}
+	c.tellOfJob(job, "submitted")
 	c.followAll(all)
-	return notice, nil
 }
 
 // The methods below take a job that the caller got from Job or, if it has ended, from the store. What they do to a job
@@ -45,12 +56,16 @@ func (c *Core) Submit(job *Job, bytes int64, steps ...*Job) (notice string, err 
 // Cancel ends a job early. Results that it already has are kept. With keep so are its checkpoints, and running tasks
 // save theirs and have their files collected.
 func (c *Core) Cancel(job *Job, keep bool) {
+	c.cancel(job, keep, map[bool]string{true: "it was stopped", false: "it was cancelled"}[keep])
+}
+
+func (c *Core) cancel(job *Job, keep bool, reason string) {
 	for _, each := range c.tree(job) {
 		if each.EndedAt != 0 || !each.Spec.GetHasSteps() && each.spent() && each.held == 0 && each.shares.Len() == 0 {
 			continue
 		}
 		if !each.halted() && (each.Spec.GetHasSteps() || !each.spent() || each.held > 0) {
-			c.halt(each, api.State_STATE_CANCELLED, map[bool]string{true: "it was stopped", false: "it was cancelled"}[keep])
+			c.halt(each, api.State_STATE_CANCELLED, reason)
 		}
 		c.stop(each, !keep)
 		c.discard(each, 0, each.Total, keep)
@@ -84,7 +99,7 @@ func (c *Core) CancelTasks(job *Job, first, end int64, keep bool) {
 		c.addResult(job, Result{First: tasks.First, Count: tasks.Count, State: api.State_STATE_CANCELLED})
 		c.discard(job, tasks.First, tasks.Count, keep)
 	}
-	if end = min(end, job.Total); end > first {
+	if end = min(end, job.Total); end > first && !job.serves() {
 		c.reach(job, end)
 	}
 	for _, waiting := range job.waitingWithin(first, end) {
@@ -139,7 +154,9 @@ func (c *Core) Remove(job *Job) error {
 // Free counts bytes of a job that the store has deleted.
 func (c *Core) Free(job *Job, bytes int64) {
 	c.revive(job)
-	c.store(job, -bytes)
+	if c.store(job, -bytes); job.serves() {
+		job.Logged -= bytes
+	}
 }
 
 // revive takes up a job that may have ended. If it is given no work, the next Settle lets it go again.

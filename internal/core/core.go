@@ -58,6 +58,13 @@ type Core struct {
 	// followers has, by a live job's number, those that wait for it.
 	followers map[int64][]*Job
 
+	standing       map[policy.Key]*Standing
+	standingTimers *btree.BTreeG[standingTimer]
+	// everyNode has the names of the services that are on it. dependants has, by a service's, the jobs that need it.
+	everyNode  btree.Set[string]
+	dependants map[string]*jobSet
+	lastEvent  int64
+
 	timers    *btree.BTreeG[timer]
 	nextSweep int64
 	// savedAt is when past usage was last stored.
@@ -79,35 +86,40 @@ func NextEpoch(last int64, now time.Time) int64 {
 // Snapshot is the state that a store keeps for the core.
 type Snapshot struct {
 	// Epoch must be higher than that of any core that used the store before.
-	Epoch   int64
-	LastJob int64
-	Policy  *policy.Policy
-	Brakes  *api.Brakes
-	Users   []*User
-	Meters  []*sched.Meter
-	Nodes   []*Node
-	Jobs    []*Job
-	Shares  []*Share
-	Waiting []WaitingChange
+	Epoch              int64
+	LastJob, LastEvent int64
+	Standing           []*Standing
+	Policy             *policy.Policy
+	Brakes             *api.Brakes
+	Users              []*User
+	Meters             []*sched.Meter
+	Nodes              []*Node
+	Jobs               []*Job
+	Shares             []*Share
+	Waiting            []WaitingChange
 }
 
 // New returns a core that goes on from what was stored. No node is attached to it yet, and each has
 // the whole timeout to come back.
 func New(config Config, stored Snapshot, now int64) *Core {
 	c := &Core{
-		config:    config,
-		epoch:     stored.Epoch,
-		now:       now,
-		sequence:  stored.Epoch << sequenceBits,
-		lastJob:   stored.LastJob,
-		jobs:      make(map[int64]*Job, len(stored.Jobs)),
-		shares:    make(map[int64]*Share, len(stored.Shares)),
-		users:     map[string]*User{},
-		policy:    stored.Policy,
-		brakes:    cmp.Or(stored.Brakes, &api.Brakes{}),
-		followers: map[int64][]*Job{},
-		view:      sched.NewView(now),
-		savedAt:   now,
+		config:         config,
+		epoch:          stored.Epoch,
+		now:            now,
+		sequence:       stored.Epoch << sequenceBits,
+		lastJob:        stored.LastJob,
+		jobs:           make(map[int64]*Job, len(stored.Jobs)),
+		shares:         make(map[int64]*Share, len(stored.Shares)),
+		users:          map[string]*User{},
+		policy:         stored.Policy,
+		brakes:         cmp.Or(stored.Brakes, &api.Brakes{}),
+		followers:      map[int64][]*Job{},
+		standing:       map[policy.Key]*Standing{},
+		standingTimers: btree.NewBTreeGOptions(standingTimer.less, btree.Options{NoLocks: true}),
+		dependants:     map[string]*jobSet{},
+		lastEvent:      stored.LastEvent,
+		view:           sched.NewView(now),
+		savedAt:        now,
 		timers: btree.NewBTreeGOptions(func(a, b timer) bool {
 			return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.job, b.job), cmp.Compare(a.first, b.first)) < 0
 		}, btree.Options{NoLocks: true}),
@@ -121,11 +133,14 @@ func New(config Config, stored Snapshot, now int64) *Core {
 		*c.view.Meter(meter.MeterKey) = *meter
 	}
 	for _, node := range stored.Nodes {
-		if node.State == api.NodeState_NODE_STATE_UP {
-			node.State = api.NodeState_NODE_STATE_SILENT
+		if node.told = node.State.Word(); node.present() {
+			node.State, node.told = api.NodeState_NODE_STATE_SILENT, toldBefore
 		}
 		c.nodes.Set(node.Name, node)
 		c.offer(node)
+	}
+	for _, s := range stored.Standing {
+		c.enterStanding(s)
 	}
 	for _, job := range stored.Jobs {
 		c.admit(job)
@@ -142,6 +157,7 @@ func New(config Config, stored Snapshot, now int64) *Core {
 	for _, node := range stored.Nodes {
 		c.describe(node) // a downtime or a deadline may have come meanwhile
 	}
+	c.tendStanding()
 	c.refreshView()
 	return c
 }

@@ -20,6 +20,10 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 		c.dropStray(node, event.GetShare())
 		return
 	}
+	if printed := event.GetPrinted(); printed != nil && share != nil && share.job.Spec.Prints() {
+		c.takePrinted(share, printed)
+		return
+	}
 	if share == nil || share.job.workers != nil && c.applyToWorker(share, event) {
 		return
 	}
@@ -60,11 +64,17 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 			c.pending.Chunks = append(c.pending.Chunks, Chunk{share.JobID, tasks.GetFirst(), share.Batches[i].Attempts + 1, kind.Chunk})
 			c.store(share.job, int64(len(kind.Chunk.GetData())))
 		}
+	case *api.Event_Healthy:
+		c.hearHealth(&share.Batches[i], kind.Healthy)
 	case *api.Event_Archive:
 		c.takeArchive(share, &share.Batches[i], kind.Archive)
 	case *api.Event_Result:
 		kind.Result.StartedAt = serverTime(kind.Result.GetStartedAt())
-		c.finish(share, share.remove(i), kind.Result)
+		if share.job.serves() {
+			c.finishInstance(share, share.remove(i), kind.Result)
+		} else {
+			c.finish(share, share.remove(i), kind.Result)
+		}
 	}
 	c.touchShare(share)
 }
@@ -134,6 +144,16 @@ func (c *Core) finish(share *Share, task Batch, attempt *api.Attempt) {
 	}
 }
 
+func (c *Core) takePrinted(share *Share, printed *api.Chunk) {
+	if offset, size := printed.GetOffset(), int64(len(printed.GetData())); offset >= 0 && offset < math.MaxInt64-api.MaxReport {
+		c.pending.Printed = append(c.pending.Printed, Printed{share.JobID, share.ID, share.instance, printed})
+		if c.store(share.job, size+RowBytes); share.job.serves() {
+			share.job.Logged += size + RowBytes
+		}
+		c.touchJob(share.job)
+	}
+}
+
 // takeArchive takes in part of a checkpoint, or of collected files.
 func (c *Core) takeArchive(share *Share, task *Batch, part *api.ArchivePart) {
 	if offset := part.GetChunk().GetOffset(); task.Discarded || part.GetChunk() == nil || offset < 0 || offset >= math.MaxInt64-api.MaxReport {
@@ -184,8 +204,8 @@ func (c *Core) progress(share *Share, runTime int64) {
 	c.hunger(share)
 }
 
-// rowBytes is about what an attempt takes in the store, without its output.
-const rowBytes = 64
+// RowBytes is about what an attempt or a chunk takes in the store, without its output.
+const RowBytes = 64
 
 // record stores an attempt, and moves its task to the given state. again is the task as it would wait.
 func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state api.State) {
@@ -195,7 +215,7 @@ func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state a
 	if !state.Live() {
 		c.addResult(job, Result{First: again.First, Count: 1, State: state, Attempt: attempt})
 	}
-	c.store(job, rowBytes+int64(len(attempt.GetStdout().GetTail())+len(attempt.GetStderr().GetTail())+len(attempt.GetError())))
+	c.store(job, RowBytes+int64(len(attempt.GetStdout().GetTail())+len(attempt.GetStderr().GetTail())+len(attempt.GetError())))
 	job.RunTime += attempt.GetRunTimeNs()
 	job.CPUTime += attempt.GetCpuTimeNs()
 	job.PeakMemory = max(job.PeakMemory, attempt.GetPeakMemory())

@@ -119,7 +119,7 @@ func (c *Core) followAll(jobs []*Job) {
 // unblock lets a job go, with the steps that wait for nothing else, once there is nothing more for it to wait for.
 func (c *Core) unblock(job *Job) {
 	free := func(job *Job) bool {
-		return job.Blocked && job.graph.whole == 0 && (job.Parent == 0 || !job.graph.parent.Blocked)
+		return job.Blocked && job.graph.whole == 0 && !job.graph.held && (job.Parent == 0 || !job.graph.parent.Blocked)
 	}
 	if !free(job) {
 		return

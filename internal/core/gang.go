@@ -68,7 +68,7 @@ func introduce(shares []*Share, opens []*api.Open) {
 	all, local := "SKEP_PEERS="+strings.Join(peers, ","), map[*Node]int{}
 	for i, open := range opens {
 		node := shares[i].node
-		open.Variables = []string{fmt.Sprint("SKEP_RANK=", i), fmt.Sprint("SKEP_LOCAL_RANK=", local[node]), fmt.Sprint("SKEP_SIZE=", len(shares)), all}
+		open.Variables = append(open.Variables, fmt.Sprint("SKEP_RANK=", i), fmt.Sprint("SKEP_LOCAL_RANK=", local[node]), fmt.Sprint("SKEP_SIZE=", len(shares)), all)
 		local[node]++
 	}
 }

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+
 	"github.com/tidwall/btree"
 
 	"github.com/skep/skep/api"
@@ -69,7 +71,10 @@ type Job struct {
 	// workers is nil unless it has them.
 	workers *workers
 
-	// graph is nil unless it has or is a step, or follows another job.
+	// vacancies has one for each waiting task of a service.
+	vacancies []vacancy
+
+	// graph is nil unless it has or is a step, is a run, or follows another job.
 	graph *graph
 
 	touched, stale, unsettled bool
@@ -112,6 +117,8 @@ type Rare struct {
 	EvictedFor string `json:"evicted_for,omitzero"`
 	// MovedAt is when it was last put in another project.
 	MovedAt int64 `json:"moved_at,omitzero"`
+	// Logged is the part of Stored that a service has printed.
+	Logged int64 `json:"logged,omitzero"`
 	// GangAttempt numbers the last start of a gang.
 	GangAttempt int32     `json:"gang_attempt,omitzero"`
 	Pause       api.Pause `json:"pause,omitzero"`
@@ -132,7 +139,7 @@ func (j *Job) State() api.State {
 		return api.State_STATE_WAITING
 	case j.Paused > 0 || j.open():
 		return api.State_STATE_PAUSED
-	case j.Succeeded == j.Total && (j.Sealed || !j.Spec.GetOpen() || !j.halted()):
+	case j.Succeeded == j.Total && (j.Sealed || !j.Spec.GetOpen() || !j.halted()) && !j.serves():
 		return api.State_STATE_SUCCEEDED
 	case j.halted():
 		return j.Halt
@@ -160,7 +167,7 @@ func (j *Job) Status() *api.Job {
 			Waiting: j.Waiting, Running: j.Running, Paused: j.Paused, Succeeded: j.Succeeded, Failed: j.Failed, Cancelled: j.Cancelled(),
 		},
 		SubmittedAt: j.SubmittedAt, StartedAt: j.StartedAt, EndedAt: j.EndedAt,
-		RunTimeNs: j.RunTime, CpuTimeNs: j.CPUTime, PeakMemory: j.PeakMemory, Open: j.open(),
+		RunTimeNs: j.RunTime, CpuTimeNs: j.CPUTime, PeakMemory: j.PeakMemory, Open: j.open() && !j.serves(),
 		Evictions: j.Evictions, LostTimeNs: j.LostTime, EvictedFor: j.EvictedFor, Stored: j.Stored,
 		Parent: j.Parent, Last: j.Last, Skipped: j.Unneeded(), Pause: j.Pause,
 	}
@@ -170,7 +177,7 @@ func (j *Job) halted() bool { return j.Halt != api.State_STATE_UNSPECIFIED }
 
 // open says whether more items may come.
 func (j *Job) open() bool {
-	return j.Spec.GetOpen() && !j.Sealed && !j.halted() && j.EndedAt == 0 && (j.workers == nil || !j.workers.abandoned)
+	return (j.Spec.GetOpen() || j.serves()) && !j.Sealed && !j.halted() && j.EndedAt == 0 && (j.workers == nil || !j.workers.abandoned)
 }
 
 // spent says whether the job has nothing to hand out, and expects nothing.
@@ -211,7 +218,7 @@ func (c *Core) hindered(job *Job) error {
 	case job.user.full:
 		return job.user.errFull(0)
 	}
-	return c.braked(job)
+	return cmp.Or(c.braked(job), c.unserved(job))
 }
 
 // entries returns its shares as the scheduler knows them.
@@ -236,6 +243,8 @@ func (c *Core) admit(job *Job) {
 	}
 	job.user.jobs++
 	c.enterGraph(job)
+	c.enterOrigin(job)
+	c.depend(job, true)
 	c.respec(job)
 }
 
@@ -259,12 +268,15 @@ func (c *Core) conclude(job *Job) {
 	}
 	if job.EndedAt == 0 {
 		job.EndedAt = c.now
+		c.tellOfJob(job, job.State().Word())
 	}
 	c.view.Withdraw(&job.claim, nil)
 	job.user.jobs--
 	delete(c.jobs, job.ID)
 	c.choosy.Delete(job.ID)
 	c.leaveGraph(job)
+	c.leaveOrigin(job)
+	c.depend(job, false)
 }
 
 func (j *Job) done() bool {
@@ -276,6 +288,9 @@ func (j *Job) done() bool {
 
 // halt cancels a job's waiting tasks, and any that come back from its shares.
 func (c *Core) halt(job *Job, state api.State, reason string) {
+	if job.serves() {
+		job.Total, job.vacancies = job.Next, nil
+	}
 	job.Halt, job.Reason, job.Next = state, reason, job.Total
 	for _, waiting := range job.allWaiting() {
 		c.drop(job, waiting)

@@ -65,6 +65,7 @@ func (c *Core) loseAttempt(share *Share, task Batch, again Waiting, attempt *api
 	switch {
 	case task.Cancelled:
 		state = api.State_STATE_CANCELLED
+	case share.job.serves():
 	case share.job.Spec.GetNoRerun():
 		attempt.Error += ", and the job has --no-rerun"
 	case losses >= maxCrashes && attempt.GetOutcome() == api.Outcome_OUTCOME_CRASHED:

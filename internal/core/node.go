@@ -33,7 +33,9 @@ type Node struct {
 	// lists the share, which is no stray.
 	released int64
 	// missed counts the sweeps since it was last heard.
-	missed          int
+	missed int
+	// unheard is set after so many that its instances are probably out of reach too.
+	unheard         bool
 	load            float64
 	availableMemory int64
 	gpus            []*api.GPUUse
@@ -46,6 +48,8 @@ type Node struct {
 	// strikes are the jobs that have failed there since any task succeeded, and streak the quarantines.
 	strikes []strike
 	streak  int32
+	// told is the last event of it.
+	told string
 	// rooted is whether the core counts it among those whose agent is root.
 	rooted bool
 
@@ -61,6 +65,13 @@ type Node struct {
 // present says whether the node is up, or may be again at any moment.
 func (n *Node) present() bool {
 	return n.State == api.NodeState_NODE_STATE_UP || n.State == api.NodeState_NODE_STATE_SILENT
+}
+
+func (c *Core) setUnheard(node *Node, unheard bool) {
+	if node.unheard != unheard {
+		node.unheard = unheard
+		c.tendInstances(node)
+	}
 }
 
 // FreeName returns a name that no node has. If rename is set, one that is taken gets a number.
@@ -132,8 +143,10 @@ func (c *Core) sweep() {
 	present := slices.DeleteFunc(c.nodes.Values(), func(node *Node) bool { return !node.present() })
 	silent := 0
 	for _, node := range present {
+		node.missed++
+		c.setUnheard(node, c.silence(node) > 3*node.interval)
 		// One that is closed and empty was meant to go, and has nothing to be started twice.
-		if node.missed++; c.silence(node) > 3*node.interval && (node.shares.Len() > 0 || c.closure(node) == nil) {
+		if node.unheard && (node.shares.Len() > 0 || c.closure(node) == nil) {
 			silent++
 		}
 	}

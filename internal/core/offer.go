@@ -22,6 +22,8 @@ func (c *Core) describe(node *Node) {
 		c.enforce(share)
 		c.staleJob(share.job) // its idle workers may be fed again, or not
 	}
+	c.tendInstances(node)
+	c.tellOfNode(node)
 }
 
 // offer shows the scheduler a node. If that is the first to be one user's alone, it returns them.
@@ -50,7 +52,7 @@ func (c *Core) offer(node *Node) (newHost *User) {
 	for _, ports := range machine.GetPorts() {
 		offer.Ports = append(offer.Ports, sched.PortRange{First: ports.GetFirst(), Last: ports.GetLast()})
 	}
-	node.entry.Name, c.pending.replan = node.Name, true
+	node.entry.Name, c.pending.replan, c.pending.nodesChanged = node.Name, true, true
 	c.view.SetNode(&node.entry, offer, node.State == api.NodeState_NODE_STATE_UP && !node.leaving && c.closure(node) == nil)
 	if rooted := machine.GetRoot() && !node.Gone; rooted != node.rooted {
 		node.rooted, c.rooted = rooted, c.rooted+map[bool]int{true: 1, false: -1}[rooted]

@@ -25,6 +25,7 @@ func (c *Core) Report(name string, report *api.Report) error {
 		return nil
 	}
 	node.missed, node.SeenAt = 0, c.now
+	c.setUnheard(node, false)
 	if report.GetLeaving() && !node.leaving {
 		node.leaving = true
 		c.describe(node)

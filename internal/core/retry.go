@@ -65,6 +65,7 @@ func (c *Core) Retry(named *Job, key string, retries ...*Retry) error {
 		for above := job; above != nil && (above == job || above.EndedAt != 0 || above.halted()); above = c.jobs[above.Parent] {
 			if above.EndedAt != 0 {
 				above.Blocked, above.Pause = above.graph != nil, unpaused
+				c.enterOrigin(above)
 			}
 			above.Halt, above.Reason, above.Doomed, above.EndedAt = api.State_STATE_UNSPECIFIED, "", false, 0
 			reopened = append(reopened, above)

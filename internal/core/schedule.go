@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 
@@ -43,7 +44,9 @@ func (c *Core) refill() (dry []*Share) {
 		}
 		job := share.job
 		keeps := c.keeps(share)
-		if keeps && (job.workers == nil || share.Calls > 0) {
+		if job.serves() && keeps {
+			c.handOut(share, 1, true)
+		} else if keeps && (job.workers == nil || share.Calls > 0) {
 			c.feed(share)
 		}
 		switch {
@@ -69,7 +72,7 @@ func (c *Core) plan(dry []*Share) {
 	var reusable []*sched.Share
 	var byEntry map[*sched.Share]*Share
 	for _, share := range dry {
-		if share.job.claim.Wants > 0 && share.Revision == share.job.Revision && !share.job.Spec.GetGang() {
+		if share.job.claim.Wants > 0 && share.Revision == share.job.Revision && !share.job.Spec.GetGang() && !share.job.serves() {
 			if reusable = append(reusable, share.entry); byEntry == nil {
 				byEntry = map[*sched.Share]*Share{}
 			}
@@ -114,7 +117,7 @@ func (c *Core) open(job *Job, entries []*sched.Share) {
 		share := &Share{ID: c.nextNumber(), JobID: job.ID, Node: entry.Node.Name, Slice: entry.Slice, Revision: job.Revision, entry: entry}
 		share.node, _ = c.nodes.Get(share.Node)
 		open := &api.Open{Job: job.ID, Spec: job.Spec, Account: job.user.account, Gpus: share.GPUs, Ports: share.Ports}
-		open.Provided = len(job.Inputs(false)) > 0
+		open.Provided, open.Variables = len(job.Inputs(false)) > 0, c.serviceVariables(job)
 		if memory := job.claim.Shape.Memory(entry.Node); share.Whole || share.TimeLimit != 0 || memory != job.Spec.GetNeeds().GetMemory() {
 			open.Spec = proto.CloneOf(job.Spec)
 			if open.Spec.Needs.Memory, open.Spec.TimeLimitNs = memory, cmp.Or(share.TimeLimit, job.Spec.GetTimeLimitNs()); share.Whole {
@@ -122,7 +125,9 @@ func (c *Core) open(job *Job, entries []*sched.Share) {
 			}
 		}
 		c.order(share.node, job, &api.Order{Share: share.ID, Kind: &api.Order_Open{Open: open}})
-		c.grant(share)
+		if c.grant(share); job.serves() {
+			open.Variables = append(open.Variables, fmt.Sprint("SKEP_INSTANCE=", share.instance))
+		}
 		shares, opens = append(shares, share), append(opens, open)
 	}
 	if job.Spec.GetGang() {
@@ -156,6 +161,9 @@ func (j *Job) maxShares() int64 {
 
 // keeps says whether a share may be given more tasks without asking the policy for it again.
 func (c *Core) keeps(share *Share) bool {
+	if share.job.serves() {
+		return len(share.Batches) == 0 && share.vacancyFor() >= 0 && c.current(share)
+	}
 	turnOver := c.now-share.turnStart >= sched.Turn+setupsPerTurn*share.pace.setupTime
 	// A worker that has initialised does some work before it gives way, or workers could take turns at doing none.
 	return share.job.ready() > 0 && share.FrozenAt == 0 && !share.job.Spec.GetGang() && c.current(share) && (!share.fed || c.view.Keeps(share.entry, turnOver))
@@ -166,14 +174,19 @@ func (c *Core) grant(share *Share) {
 	share.Gone = false
 	c.link(share)
 	job := share.job
-	if job.StartedAt == 0 {
-		job.StartedAt = c.now
-	}
+	c.noteStart(job)
 	// A worker gets none until it is ready, so that none waits for it while another is idle.
 	if job.workers == nil || share.Calls > 0 {
 		c.handOut(share, 1, true)
 	}
 	c.touchShare(share)
+}
+
+func (c *Core) noteStart(job *Job) {
+	if job.StartedAt == 0 {
+		job.StartedAt = c.now
+		c.tellOfJob(job, "started")
+	}
 }
 
 // feed tops a share up to what its pace calls for.
@@ -217,6 +230,9 @@ func (c *Core) handOut(share *Share, size int64, insist bool) bool {
 		share.progress, w.progress = c.now, c.now
 	}
 	batch := Batch{ID: c.nextNumber(), Span: span}
+	if share.job.serves() {
+		c.fill(share, &batch)
+	}
 	share.Batches, share.fed = append(share.Batches, batch), true
 	c.touchShare(share)
 	c.spend(span.Count)
@@ -234,6 +250,8 @@ func (c *Core) want(job *Job) sched.Want {
 		want.Wants = 0
 	case job.workers != nil:
 		want.Wants = c.workersWanted(job)
+	case job.serves():
+		want.Priority = math.MaxInt32 // its user's batch work has the room that it leaves
 	}
 	want.Wants = max(min(want.Wants, job.maxShares()-shares), 0)
 	if _, next, ok := job.waiting().due.Min(); ok {

@@ -35,6 +35,9 @@ import (
 //	rm job=J, why job=J
 //	cordon, drain, reopen NODE [deadline=D] [for=D], closures
 //	freeze [below=N] [evict] [for=D], thaw, credits [left=N], notices
+//	declare, undeclare, trigger, instances    the input is a service, a schedule or a template
+//	scale to=N [for=D], suspend [for=D], unsuspend
+//	healthy, ill NODE [job=J]                 its instances pass a check, or fail one
 //	save NODE task=J.I                        the task sends a checkpoint
 //	start NODE task=J.I                       the task starts, and is announced
 //	finish NODE task=J.I [exit=N] [outcome=O] [took=D]
@@ -74,6 +77,7 @@ type script struct {
 	epoch     int64
 	quiet     bool
 	evictions int
+	declared  *api.Declaration
 
 	t     *testing.T
 	core  *core.Core
@@ -124,6 +128,8 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	case "spec":
 		job := s.jobs[s.number(args["job"])].Spec
 		fmt.Fprintln(s.out, spec.Lines(spec.Entries(job.GetNeeds().ProtoReflect())), time.Duration(job.GetTimeLimitNs()))
+	case "declare", "undeclare", "trigger", "instances", "scale", "suspend", "unsuspend":
+		err = s.stand(d.Cmd, d.Input, args)
 	case "cordon", "drain", "reopen", "closures", "freeze", "thaw", "credits", "notices":
 		s.operate(d.Cmd, words, args)
 	case "set", "retry", "cancel", "stop", "pause", "resume", "rm", "why", "append":
@@ -253,6 +259,8 @@ func (s *script) act(command string, n *node, args map[string]string) {
 	switch command {
 	case "start":
 		n.Announce(s.running(n, args["task"]))
+	case "healthy", "ill":
+		s.check(n, command == "healthy", args["job"])
 	case "save":
 		n.Save(s.running(n, args["task"]), s.now)
 	case "finish":
@@ -379,8 +387,10 @@ func (s *script) settle() {
 			s.ended[[2]int64{attempt.Job, attempt.Position}] = attempt
 			s.printAttempt(attempt)
 		}
-		for _, alarm := range changes.Alarms {
-			fmt.Fprintln(s.out, "alarm:", alarm)
+		for _, event := range changes.Happenings {
+			if !event.IsOf([]string{"job", "node"}) {
+				fmt.Fprintf(s.out, "%s: %s\n", event.GetType(), event.GetMessage())
+			}
 		}
 		for _, mail := range changes.Mail {
 			s.printMail(mail)
@@ -392,7 +402,10 @@ func (s *script) settle() {
 				n.Obey(mail.Orders)
 			}
 		}
-		busy = s.core.NextWake() == s.now
+		busy = s.core.NextWake() == s.now || len(changes.Due) > 0
+		for _, firing := range changes.Due {
+			s.core.Fire(firing, s.trigger)
+		}
 		for _, n := range s.eachNode() {
 			if !n.cut && s.report(n, n.Report(s.now)) {
 				busy = true

@@ -43,6 +43,9 @@ type Share struct {
 	// turnStart is when the share was last granted, and progress when it last moved on to another task.
 	turnStart, progress int64
 
+	// instance is the number of those that it has run, if it is a service's.
+	instance int64
+
 	// progressSaid is the running task's own word.
 	progressSaid *api.Progress
 
@@ -64,6 +67,13 @@ type Batch struct {
 	Discarded bool `json:"discarded,omitzero"`
 	// SavedAt is when the task was last checkpointed in this attempt.
 	SavedAt int64 `json:"saved_at,omitzero"`
+
+	// The rest is for an instance. HealthyAt is since when it has been, or 0, and Served is set if it ever was. WithdrawnAt
+	// is when it left its service's endpoints for good.
+	Instance    int64 `json:"instance,omitzero"`
+	HealthyAt   int64 `json:"healthy_at,omitzero"`
+	Served      bool  `json:"served,omitzero"`
+	WithdrawnAt int64 `json:"withdrawn_at,omitzero"`
 }
 
 func (b *Batch) slice() *api.Slice { return &api.Slice{Batch: b.ID, First: b.First, Count: b.Count} }
@@ -144,7 +154,9 @@ func (c *Core) restore(share *Share) {
 	if overtaken := c.jobs[share.Overtook]; overtaken != nil {
 		share.entry.Overtake(&overtaken.claim)
 	}
-	share.fed = len(share.Batches) > 0
+	if share.fed = len(share.Batches) > 0; share.fed {
+		share.instance = share.Batches[0].Instance
+	}
 	c.view.Hold(share.entry)
 	if share.Stopping {
 		c.view.Leave(share.entry, false)

@@ -18,6 +18,8 @@ type graph struct {
 	// end before it starts.
 	awaits map[int64]int
 	whole  int
+	// held is set on a run that waits its turn.
+	held bool
 }
 
 func byID(a, b *Job) int { return cmp.Compare(a.ID, b.ID) }
@@ -43,7 +45,7 @@ func (c *Core) number(all []*Job) {
 				after.Job = first - after.GetJob()
 			}
 		}
-		job.Blocked = job.Parent != 0 || len(job.Spec.GetAfter()) > 0
+		job.Blocked = job.Parent != 0 || len(job.Spec.GetAfter()) > 0 || isRun(job.Spec)
 	}
 }
 
@@ -58,7 +60,7 @@ func (c *Core) tree(job *Job) (jobs []*Job) {
 }
 
 func (c *Core) enterGraph(job *Job) {
-	if job.Above = nil; job.Parent == 0 && job.Last == 0 && len(job.Spec.GetAfter()) == 0 {
+	if job.Above = nil; job.Parent == 0 && job.Last == 0 && len(job.Spec.GetAfter()) == 0 && !isRun(job.Spec) {
 		return
 	}
 	job.graph = &graph{parent: c.jobs[job.Parent]}
@@ -81,7 +83,9 @@ func (c *Core) sumUp(job *Job) {
 	for above := job.graph.parent; above != nil; above = above.graph.parent {
 		if change != (Sums{}) {
 			above.add(&change, 1)
-			above.StartedAt, above.PeakMemory = cmp.Or(above.StartedAt, job.StartedAt), max(above.PeakMemory, job.PeakMemory)
+			if above.PeakMemory = max(above.PeakMemory, job.PeakMemory); job.StartedAt != 0 {
+				c.noteStart(above)
+			}
 			above.EvictedFor = cmp.Or(job.EvictedFor, above.EvictedFor)
 			c.touchJob(above)
 		}

@@ -124,7 +124,7 @@ func (c *Core) reshape(job *Job) {
 	terms := c.policy.Terms(job.User, job.Spec, c.now)
 	job.hindrance, job.priority = terms.Hindrance, terms.Class.Priority
 	shape := c.shapeOf(job.User, job.Spec, terms)
-	if shape.Unfit = job.unfit; shape.Gang || shape.MaxPerNode > 0 || shape.Spread != "" {
+	if shape.Unfit, shape.Pinned = job.unfit, job.pinned(); shape.Gang || shape.MaxPerNode > 0 || shape.Spread != "" {
 		shape.Job = job.ID
 	}
 	c.view.Enter(&job.claim, c.termsOf(job.User, job.Spec, terms), shape, job.entries())
@@ -156,7 +156,7 @@ func (c *Core) enforce(share *Share) {
 func (c *Core) shapeOf(user string, job *api.JobSpec, terms policy.Terms) sched.Shape {
 	shape := sched.Shape{
 		Needs: resources(job.GetNeeds()), GPUModel: strings.ToLower(job.GetGpuModel()), GPUMemory: job.GetGpuMemory(),
-		Whole: terms.Class.Policy == policy.Reserve, TimeLimit: job.GetTimeLimitNs(), Resumable: job.GetCheckpoint(),
+		Whole: terms.Class.Policy == policy.Reserve, TimeLimit: job.GetTimeLimitNs(), Resumable: job.GetCheckpoint(), Endless: job.GetService() != nil,
 		Pools: terms.Pools, Home: terms.Home,
 		Nodes: job.GetNodes(), Require: job.GetRequire(), Allow: job.GetAllow(), Platform: job.GetPlatform(), Role: job.GetRole(),
 		MaxPerNode: job.GetMaxPerNode(), Spread: job.GetSpread(), Gang: job.GetGang(),
@@ -177,7 +177,7 @@ func (c *Core) shapeOf(user string, job *api.JobSpec, terms policy.Terms) sched.
 }
 
 func (c *Core) termsOf(name string, job *api.JobSpec, given policy.Terms) *sched.Terms {
-	key := termsKey{name, job.GetProject(), job.GetClass(), job.GetNoRerun()}
+	key := termsKey{name, job.GetProject(), job.GetClass(), job.GetNoRerun() || job.GetService() != nil}
 	if terms := c.derived.terms[key]; terms != nil {
 		return terms
 	}

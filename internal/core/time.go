@@ -59,6 +59,10 @@ func (c *Core) Advance(now int64) {
 			c.wake(job, due.first)
 		}
 	}
+	for due, ok := c.standingTimers.Min(); ok && due.at <= now; due, ok = c.standingTimers.Min() {
+		c.standingTimers.PopMin()
+		c.tend(due.of)
+	}
 	// Silence is counted in sweeps rather than measured, so neither a jump of the clock nor a server
 	// that was itself frozen loses any node.
 	if now >= c.nextSweep || c.nextSweep-now > c.heartbeat() {
@@ -69,12 +73,13 @@ func (c *Core) Advance(now int64) {
 
 // NextWake is the latest time by which Advance should be called again.
 func (c *Core) NextWake() int64 {
-	if c.unplanned {
+	if c.unplanned || len(c.pending.Due) > 0 {
 		return c.now
 	}
 	due, _ := c.timers.Min()
+	standing, _ := c.standingTimers.Min()
 	wake := c.nextSweep
-	for _, at := range [...]int64{due.at, c.view.NextReview(), c.derived.nextDate, c.reviseNodesAt, c.brakes.GetFreeze().GetUntilAt()} {
+	for _, at := range [...]int64{due.at, standing.at, c.view.NextReview(), c.derived.nextDate, c.reviseNodesAt, c.brakes.GetFreeze().GetUntilAt()} {
 		if at != 0 {
 			wake = min(wake, at)
 		}

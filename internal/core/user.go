@@ -13,7 +13,8 @@ type User struct {
 	Stored, Uploaded int64
 
 	// jobs counts those that have not ended.
-	jobs int64
+	jobs     int64
+	standing int64
 	// hosts is set once some node has been theirs alone.
 	hosts bool
 	// histories is by the name of the job.
@@ -104,10 +105,14 @@ func (u *User) checkJobs() error {
 func (c *Core) store(job *Job, bytes int64) {
 	if !job.Removed {
 		job.Stored += bytes
-		user := c.user(job.User)
-		user.Stored += bytes
-		c.touchUser(user)
+		c.storeFor(job.User, bytes)
 	}
+}
+
+func (c *Core) storeFor(name string, bytes int64) {
+	user := c.user(name)
+	user.Stored += bytes
+	c.touchUser(user)
 }
 
 // Upload counts files that a user has added or, for negative bytes, no longer has.
@@ -150,8 +155,13 @@ func (c *Core) Describe(status *api.UserStatus) {
 	}
 }
 
-// CancelAll cancels a user's jobs.
+// CancelAll cancels a user's jobs, and deletes their standing ones.
 func (c *Core) CancelAll(user string) {
+	for _, s := range c.AllStanding("") {
+		if s.Declaration.GetOwner() == user {
+			c.Delete(s)
+		}
+	}
 	for job := range c.jobsOf(user) {
 		c.Cancel(job, false)
 	}

@@ -131,9 +131,9 @@ func (c *Core) reach(job *Job, end int64) {
 	}
 }
 
-// enqueue makes tasks wait, unless their job was halted, which leaves them cancelled.
+// enqueue makes tasks wait, unless their job was halted or is a service's, which leaves them cancelled.
 func (c *Core) enqueue(job *Job, waiting Waiting) {
-	if waiting.Count == 0 || job.halted() {
+	if waiting.Count == 0 || job.halted() || job.serves() {
 		return
 	}
 	c.file(job, waiting)

@@ -73,6 +73,8 @@ func (e *explanation) waiting() {
 		e.say("It has %s paused; `skep resume %d` lets them go on.", spec.Count(job.Paused, "task"), job.ID)
 	case job.Blocked || job.ready() == 0 && job.parkedTasks > job.pausedTasks:
 		e.following()
+	case job.serves() && job.Waiting == 0:
+		e.say("No instance of it is due; `skep service status %s` shows them.", job.Spec.GetOrigin().GetName())
 	case job.Waiting+job.Running == 0:
 		e.say("It is open, and waiting for its client to add items.")
 	case job.Waiting == 0:
@@ -102,6 +104,10 @@ func (e *explanation) waiting() {
 func (e *explanation) following() {
 	job, verb := e.job, "It waits"
 	for len(job.graph.awaits) == 0 || job.Blocked && job.graph.whole == 0 {
+		if origin := job.Spec.GetOrigin(); origin != nil {
+			e.say("%s its turn, since %s %s has as many runs under way as it allows.", verb, origin.GetKind(), origin.GetName())
+			return
+		}
 		job, verb = job.graph.parent, fmt.Sprintf("It is a step of job %d, which waits", job.Parent)
 	}
 	var names []string
@@ -146,7 +152,9 @@ func (e *explanation) noRoom() {
 	if job.busy > 0 {
 		e.say("It has %s running, and the next starts when there is room.", spec.Count(job.busy, "task"))
 	}
-	e.smallestChange()
+	if !job.serves() {
+		e.smallestChange()
+	}
 }
 
 // budget says which quota or limit is in the way, if one is.
@@ -291,7 +299,7 @@ func (e *explanation) outlook() {
 	}
 	var spared []string
 	for i, text := range []string{
-		"is in a class that is never evicted", "has --no-rerun", "has more than " + spec.WriteDuration(time.Duration(e.view.Settings.MaxUnsaved)) + " unsaved",
+		"is in a class that is never evicted", "is a service or has --no-rerun", "has more than " + spec.WriteDuration(time.Duration(e.view.Settings.MaxUnsaved)) + " unsaved",
 		"is of someone who would then be worse off than " + job.User,
 	} {
 		if o.Spared&(1<<i) != 0 {

@@ -67,12 +67,6 @@ func (c *Core) applyToWorker(share *Share, event *api.Event) bool {
 		share.showWork()
 	case *api.Event_NotReady:
 		c.notReady(share, kind.NotReady)
-	case *api.Event_Printed:
-		if offset := kind.Printed.GetOffset(); offset >= 0 && offset < math.MaxInt64-api.MaxReport {
-			c.pending.Printed = append(c.pending.Printed, Printed{share.JobID, share.ID, kind.Printed})
-			c.store(share.job, int64(len(kind.Printed.GetData())))
-			c.touchJob(share.job)
-		}
 	default:
 		return false
 	}
@@ -116,7 +110,7 @@ func (c *Core) answer(share *Share, tasks *api.Slice, answers *api.Answers, star
 		c.succeed(share, part.Span)
 		job.RunTime += each * part.Count
 		job.learn(each)
-		c.store(job, rowBytes+int64(len(answers.GetValues().GetData()))*part.Count/tasks.GetCount())
+		c.store(job, RowBytes+int64(len(answers.GetValues().GetData()))*part.Count/tasks.GetCount())
 		c.progress(share, each)
 		c.touchShare(share)
 	}

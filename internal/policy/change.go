@@ -75,7 +75,7 @@ func (p *Policy) declare(request *api.ApplyRequest, byAdmin bool, now int64) ([]
 	}
 	for _, d := range request.GetDeclarations() {
 		key := KeyOf(d)
-		if err := validate(d); err != nil {
+		if err := Validate(d); err != nil {
 			return nil, fmt.Errorf("%.120s: %w", key, err)
 		}
 		if named[key] {
@@ -83,6 +83,12 @@ func (p *Policy) declare(request *api.ApplyRequest, byAdmin bool, now int64) ([]
 		}
 		d = overBuiltIn(d)
 		was := p.declared[key]
+		if hook := d.GetWebhook(); hook.GetSecret() == api.Kept {
+			if hook.Secret = was.GetWebhook().GetSecret(); was == nil {
+				return nil, fmt.Errorf("%s has no secret to keep", key)
+			}
+		}
+		d.Job, d.Source, d.Owner = nil, "", ""
 		if d.DeclaredAt = now; was != nil {
 			d.DeclaredAt = was.GetDeclaredAt()
 		}
@@ -91,7 +97,7 @@ func (p *Policy) declare(request *api.ApplyRequest, byAdmin bool, now int64) ([]
 		})
 		named[key], p.declared[key] = true, d
 	}
-	return slices.SortedFunc(maps.Keys(named), Key.compare), nil
+	return slices.SortedFunc(maps.Keys(named), Key.Compare), nil
 }
 
 // overBuiltIn returns a copy of a declaration with what it does not say of one that is built in, so that giving

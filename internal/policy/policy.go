@@ -20,6 +20,11 @@ const (
 	KindClass    = "class"
 	KindProject  = "project"
 	KindDowntime = "downtime"
+	KindWebhook  = "webhook"
+	// Standing jobs are checked here, and kept by the core.
+	KindService  = "service"
+	KindSchedule = "schedule"
+	KindTemplate = "template"
 )
 
 // Default names the pool of the nodes that no other claims, and the project that everyone is in.
@@ -75,8 +80,9 @@ func (k Key) String() string {
 	return k.Kind + " " + k.Name
 }
 
-func (k Key) compare(other Key) int {
-	order := []string{KindCluster, KindPool, KindClass, KindProject, KindDowntime}
+// Compare orders keys by kind and name.
+func (k Key) Compare(other Key) int {
+	order := []string{KindCluster, KindPool, KindClass, KindProject, KindDowntime, KindWebhook, KindService, KindSchedule, KindTemplate}
 	return cmp.Or(slices.Index(order, k.Kind)-slices.Index(order, other.Kind), cmp.Compare(k.Name, other.Name))
 }
 
@@ -133,8 +139,11 @@ func (p *Policy) names(kind string) (names []string) {
 
 // Declarations lists them by kind and name.
 func (p *Policy) Declarations() []*api.Declaration {
-	return slices.SortedFunc(maps.Values(p.declared), func(a, b *api.Declaration) int { return KeyOf(a).compare(KeyOf(b)) })
+	return slices.SortedFunc(maps.Values(p.declared), func(a, b *api.Declaration) int { return KeyOf(a).Compare(KeyOf(b)) })
 }
+
+// Declared returns a declaration, or nil.
+func (p *Policy) Declared(key Key) *api.Declaration { return p.declared[key] }
 
 // Class is a class with its defaults filled in.
 type Class struct {

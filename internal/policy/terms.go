@@ -125,6 +125,9 @@ func (p *Policy) Admit(name string, job *api.JobSpec, now int64) error {
 	if job.GetMaxMemory() != 0 && needs.GetMemory() == 0 {
 		return fmt.Errorf("--max-mem needs a --mem to start from, such as --mem %s", spec.WriteSize(job.GetMaxMemory()/4))
 	}
+	if job.GetService() != nil {
+		return p.admitTime(job, terms, 0)
+	}
 	return p.admitTime(job, terms, defaults.GetTimeNs())
 }
 

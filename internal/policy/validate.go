@@ -20,8 +20,8 @@ const (
 	maxListed = 100_000
 )
 
-// validate checks a declaration by itself.
-func validate(d *api.Declaration) error {
+// Validate checks a declaration by itself, without the job that it may run.
+func Validate(d *api.Declaration) error {
 	switch named := spec.ValidateName(d.KindName(), d.GetName()); {
 	case d.GetKind() == nil:
 		return errors.New("a declaration has no kind")
@@ -46,6 +46,15 @@ func validate(d *api.Declaration) error {
 		return validateDefaults(kind.Class.GetDefaults(), kind.Class.GetMaxTimeNs())
 	case *api.Declaration_Downtime:
 		return validateDowntime(kind.Downtime)
+	case *api.Declaration_Webhook:
+		return validateWebhook(kind.Webhook)
+	case *api.Declaration_Service:
+		return validateService(kind.Service)
+	case *api.Declaration_Schedule:
+		return validateSchedule(kind.Schedule)
+	case *api.Declaration_Template:
+		_, err := spec.Parameters(kind.Template, nil)
+		return err
 	default:
 		return validateProject(d.GetProject())
 	}

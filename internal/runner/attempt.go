@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -56,6 +57,7 @@ func (a *attempt) run(b *batch, values []string) *api.Attempt {
 		}
 	}
 	item := s.command.Item(a.task.GetFirst(), values)
+	item.Ports = s.holding.GetPorts()
 	arguments, variables, err := s.command.Fill(item)
 	program := s.program
 	if err == nil && program == "" {
@@ -105,7 +107,7 @@ func clip(message string) string { return message[:min(len(message), api.MaxErro
 
 // execute starts a process and supervises it to its end.
 func (a *attempt) execute(l launch) *api.Attempt {
-	c := &child{attempt: a, setup: l.setup}
+	c := &child{attempt: a, setup: l.setup, logging: a.share.spec.GetService() != nil && !l.setup}
 	for i, stream := range api.Streams {
 		output := &capture{stream: stream, limit: a.share.spec.GetMaxOutput(), onlyEnd: l.setup, send: c.send}
 		if err := output.open(); err != nil {
@@ -114,6 +116,11 @@ func (a *attempt) execute(l launch) *api.Attempt {
 		defer output.close()
 		c.outputs[i] = output
 	}
+	stderr := c.outputs[1].pipe[1]
+	if c.logging {
+		// The server rotates the log. The result has its end, as standard error.
+		stderr, c.outputs[0].limit, c.outputs[0].sent, c.outputs[1].onlyEnd = c.outputs[0].pipe[1], math.MaxInt64, a.share.printed, true
+	}
 	var used api.Attempt
 	for again := true; again; {
 		c.family, c.asking, c.told, c.gone = family{runner: a.runner, exit: -1}, nil, false, false
@@ -121,7 +128,7 @@ func (a *attempt) execute(l launch) *api.Attempt {
 		if a.share.spec.GetCheckpointEveryNs() > 0 {
 			c.checkpointWas = list(a.share.checkpointDir(), ".").settle()
 		}
-		if err := c.start(a.share, l, c.outputs[0].pipe[1], c.outputs[1].pipe[1]); err != nil {
+		if err := c.start(a.share, l, c.outputs[0].pipe[1], stderr); err != nil {
 			return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 		}
 		c.began = cmp.Or(c.began, c.startedAt)

@@ -41,6 +41,9 @@ type child struct {
 	// asking is set once it has been asked for a checkpoint. checkpointWas is what it had started from.
 	asking        *asking
 	checkpointWas listing
+	// logging is set for an instance of a service, whose two streams are one in its share's log.
+	logging bool
+	checks  checks
 }
 
 // supervise returns when no process is left.
@@ -74,6 +77,10 @@ func (c *child) conclude() *api.Attempt {
 	if a.unsaved != nil {
 		result.Unsaved = clip(a.unsaved.Error())
 	}
+	if c.logging {
+		c.outputs[0].flush()
+		a.share.printed, c.outputs[0].sent = c.outputs[0].sent, 0
+	}
 	result.Stdout, result.Stderr = c.outputs[0].finish(), c.outputs[1].finish()
 	switch interrupted := a.cause != api.Outcome_OUTCOME_UNSPECIFIED && result.Outcome != api.Outcome_OUTCOME_EXITED; {
 	case c.outOfMemory() && (!interrupted || a.cause == api.Outcome_OUTCOME_OUT_OF_MEMORY):
@@ -91,7 +98,7 @@ func (c *child) conclude() *api.Attempt {
 // settled holds back the result of a process that someone else ended with SIGTERM. When a machine shuts
 // down, the runner's own SIGTERM follows in a moment, and then the task was lost and has not failed.
 func (c *child) settled(now time.Time) bool {
-	return c.result.Signal != int32(syscall.SIGTERM) || c.asking != nil || c.attempt.cause != api.Outcome_OUTCOME_UNSPECIFIED || now.Sub(c.exitedAt) >= linger
+	return c.result.Signal != int32(syscall.SIGTERM) || c.asking != nil || c.logging || c.attempt.cause != api.Outcome_OUTCOME_UNSPECIFIED || now.Sub(c.exitedAt) >= linger
 }
 
 // act does what is due.
@@ -123,6 +130,9 @@ func (c *child) act(agenda *agenda) {
 	if c.told {
 		r.watchProgress(s, progressPart, agenda)
 	}
+	if c.logging {
+		c.tendHealth(agenda)
+	}
 	if s.spec.GetCheckpoint() && !c.setup {
 		c.tendCheckpoint(agenda)
 	}
@@ -134,8 +144,11 @@ func pastLimit(limit time.Duration) string {
 
 // send passes on a chunk of output.
 func (c *child) send(chunk *api.Chunk) {
-	c.announce()
-	c.runner.emit(c.attempt.event(&api.Event{Kind: &api.Event_Chunk{Chunk: chunk}}))
+	event := &api.Event{Kind: &api.Event_Chunk{Chunk: chunk}}
+	if c.announce(); c.logging {
+		event.Kind, c.outputs[1].pending = &api.Event_Printed{Printed: chunk}, keepEnd(c.outputs[1].pending, chunk.GetData())
+	}
+	c.runner.emit(c.attempt.event(event))
 	c.runner.publish()
 }
 

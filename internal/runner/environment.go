@@ -34,6 +34,9 @@ func environmentOf(open *api.Open, node, dir string) []string {
 	if job := open.GetSpec(); job.GetStep() != "" {
 		own = append(own, "SKEP_STEP="+job.GetStep(), "SKEP_ROUND="+strconv.FormatInt(max(job.GetRound(), 1), 10))
 	}
+	for name, value := range open.GetSpec().GetParameters() {
+		own = append(own, spec.VariableName("SKEP_PARAMETER_"+name)+"="+value)
+	}
 	if open.GetSpec().GetWorker() {
 		own = append(own, protocol.Variable+"=1", protocol.FilesVariable+"="+open.GetFiles())
 	}

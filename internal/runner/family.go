@@ -32,6 +32,10 @@ type family struct {
 	frozenAt time.Time
 	thawed   time.Duration
 
+	// probe is the process of a health check, or 0. probed is told of its exit.
+	probe  int
+	probed func(syscall.WaitStatus)
+
 	// starved is set once it has run out of memory. overrun is what the watchdog found it using, if it did.
 	starved bool
 	overrun int64
@@ -163,6 +167,9 @@ func (f *family) reap(now time.Time) bool {
 		f.result.PeakMemory = max(f.result.PeakMemory, process.PeakMemory(&usage))
 		if pid == f.pid && f.exitedAt.IsZero() {
 			f.exited(status, now)
+		} else if pid == f.probe {
+			f.probe = 0
+			f.probed(status)
 		}
 	}
 }

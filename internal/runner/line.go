@@ -100,6 +100,10 @@ func (l *line) write() {
 
 func (l *line) deliver(m message) {
 	l.inbox <- m
+	l.ring()
+}
+
+func (l *line) ring() {
 	_, _ = syscall.Write(l.bell[1], []byte{0}) // if the pipe is full, the bell is already ringing
 }
 

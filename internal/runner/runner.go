@@ -99,7 +99,7 @@ func Main(node string) error {
 	if err := process.Shield(); err != nil {
 		return fmt.Errorf("shielding the runner: %w", err)
 	}
-	if r.nothing, err = syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0); err != nil {
+	if r.nothing, err = syscall.Open(os.DevNull, syscall.O_RDWR|syscall.O_CLOEXEC, 0); err != nil {
 		return err
 	}
 	if r.line, err = newLine(listener); err != nil {

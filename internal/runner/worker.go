@@ -92,7 +92,7 @@ func (w *worker) launch(a *attempt) *api.Attempt {
 		MaxBody: s.spec.GetMaxOutput(),
 	}
 	w.printed = capture{limit: s.spec.GetMaxOutput(), sent: s.printed, send: w.sendPrinted}
-	arguments, _, err := s.command.Fill(spec.Item{})
+	arguments, variables, err := s.command.Fill(spec.Item{Ports: s.holding.GetPorts()})
 	for _, pipe := range []*[2]int{&w.calls, &w.answers} {
 		if err == nil {
 			*pipe, err = process.Pipe()
@@ -105,7 +105,7 @@ func (w *worker) launch(a *attempt) *api.Attempt {
 		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 	}
 	log := w.printed.pipe[1]
-	if err := w.start(s, launch{program: s.program, arguments: arguments, environment: s.environment}, log, log, w.calls[0], w.answers[1]); err != nil {
+	if err := w.start(s, launch{program: s.program, arguments: arguments, environment: slices.Concat(s.environment, variables)}, log, log, w.calls[0], w.answers[1]); err != nil {
 		w.printed.close()
 		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 	}

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"cmp"
+	"math"
 	"slices"
 )
 
@@ -60,6 +61,9 @@ func (v *View) yields(j, claimant *Job, investment int64) bool {
 // without one, as long again as it has had.
 func (v *View) taskEnd(share *Share) (at int64, known bool) {
 	job := share.Job
+	if job.Shape.Endless {
+		return never, false
+	}
 	if at := share.Since + job.Predict(); at > v.now && share.FrozenAt == 0 {
 		return at, true
 	}
@@ -68,6 +72,9 @@ func (v *View) taskEnd(share *Share) (at int64, known bool) {
 	}
 	return v.now + max(v.now-share.Since, Turn), false
 }
+
+// never is when a service ends. No room is kept behind one, since that would be idle for good.
+const never = math.MaxInt64
 
 type ending struct {
 	*Share
@@ -94,7 +101,7 @@ func (v *View) openings(to []place, job *Job, n *Node, count int64) []place {
 		case s.lack(n, &r, more) == Accepted:
 			r.take(n, new(s.cut(n, &r, -1)), 1)
 			to, count, more = append(to, next), count-1, more+1
-		case len(endings) == 0:
+		case len(endings) == 0 || endings[0].at == never:
 			return to
 		default:
 			e := endings[0]
@@ -296,8 +303,10 @@ func (v *View) awaitsBudget(job, rival *Job) bool {
 		if what == "" {
 			continue
 		}
-		left := Budget{Limit: budget.Limit}
-		if !v.isOverdue(rival) {
+		left := Budget{Limit: budget.Limit, Held: budget.endless}
+		if !v.isOverdue(rival) && job.Shape.Endless {
+			left.Held = budget.Held
+		} else if !v.isOverdue(rival) {
 			left.Held = budget.Held.Minus(job.Shape.Needs.Times(job.shares))
 		}
 		if still, _, _ := left.Lacks(ask); still != "" || !slices.Contains(job.Budgets, budget) || job.Shape.Needs.of(what) == 0 {

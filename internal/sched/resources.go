@@ -106,6 +106,8 @@ type Budget struct {
 	Held  Resources
 	// staying leaves out the shares that are leaving. It is kept only for a user's holdings.
 	staying Resources
+	// endless is the part of Held that services have.
+	endless Resources
 }
 
 // Lacks returns what the budget would be short of if it held so much more, if anything. For a named resource that

@@ -25,6 +25,8 @@ type Shape struct {
 	TimeLimit int64
 	// Resumable tasks lose nothing at a downtime.
 	Resumable bool
+	// Endless tasks are not expected to end, and take no default time limit from their pool.
+	Endless bool
 
 	// Pools, in order, are those that it may use. Home are those of them that it does not only borrow.
 	Pools, Home []string
@@ -38,6 +40,8 @@ type Shape struct {
 	// Job is set for a shape that is one job's own, as it must be with any of the fields below.
 	Job        int64
 	MaxPerNode int64
+	// Pinned, in order, narrows Nodes to where its next shares must go.
+	Pinned []string
 	// Spread is OverNodes or a label.
 	Spread string
 	Gang   bool
@@ -68,10 +72,10 @@ func (s *Shape) makeKey() string {
 		}
 		key = append(key, ' ')
 	}
-	if s.Whole || s.Gang || s.Resumable || len(s.Needs.Named)+len(s.Ports)+len(s.Nodes)+len(s.Unfit)+len(s.Require)+len(s.Allow) > 0 || s.GPUModel+s.Platform+s.Role+s.Spread != "" {
+	if s.Whole || s.Gang || s.Resumable || s.Endless || len(s.Needs.Named)+len(s.Ports)+len(s.Nodes)+len(s.Unfit)+len(s.Require)+len(s.Allow) > 0 || s.GPUModel+s.Platform+s.Role+s.Spread != "" {
 		// fmt sorts a map's keys.
-		key = fmt.Appendf(key, "%v %q", []any{s.Whole, s.Gang, s.Resumable, s.Needs.Named, s.Ports},
-			[]any{s.Shared, s.Nodes, s.Unfit, s.Require, s.Allow, s.GPUModel, s.Platform, s.Role, s.Spread})
+		key = fmt.Appendf(key, "%v %q", []any{s.Whole, s.Gang, s.Resumable, s.Endless, s.Needs.Named, s.Ports},
+			[]any{s.Shared, s.Nodes, s.Pinned, s.Unfit, s.Require, s.Allow, s.GPUModel, s.Platform, s.Role, s.Spread})
 	}
 	return string(key)
 }
@@ -279,10 +283,15 @@ func (s *Shape) lack(n *Node, r *room, more int64) Refusal {
 		return PortsBusy
 	case s.Whole && r.shares > 0:
 		return NotEmpty
-	case s.MaxPerNode > 0 && r.shares > 0 && s.perNode[n]+more >= s.MaxPerNode:
+	case s.MaxPerNode > 0 && r.shares > 0 && s.perNode[n]+more >= s.MaxPerNode, len(s.Pinned) > 0 && !s.pins(n):
 		return AtMaxPerNode
 	}
 	return Accepted
+}
+
+func (s *Shape) pins(n *Node) bool {
+	_, found := slices.BinarySearch(s.Pinned, n.Name)
+	return found
 }
 
 // crosses says whether a task that started now could still be running at a node's downtime, and be lost for that.
@@ -325,7 +334,9 @@ func (s *Shape) freeGPUs(n *Node, r *room) (count int) {
 func (s *Shape) cut(n *Node, r *room, gpu int) Slice {
 	slice := Slice{Needs: s.Charge(n), Role: s.Role, Whole: s.Whole}
 	if s.TimeLimit == 0 {
-		slice.TimeLimit = n.Pool.Time
+		if slice.TimeLimit = n.Pool.Time; s.Endless {
+			slice.TimeLimit = n.Pool.MaxTime
+		}
 	}
 	if len(s.Ports) > 0 {
 		slice.Ports = n.pickPorts(r, s.Ports)

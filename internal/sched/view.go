@@ -229,7 +229,9 @@ func (v *View) charge(share *Share, sign int64) {
 	}
 	share.countShape(sign)
 	for _, budget := range share.Job.Budgets {
-		budget.Held.add(&share.Needs, sign)
+		if budget.Held.add(&share.Needs, sign); share.Job.Shape.Endless {
+			budget.endless.add(&share.Needs, sign)
+		}
 	}
 	if !share.leaving {
 		v.credit(share, sign)

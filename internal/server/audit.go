@@ -26,7 +26,7 @@ func (s *step) audit(by *call, action, format string, args ...any) {
 
 // changed describes a change in one line, after the name of what was changed.
 func changed(name any, before, after protoreflect.Message) string {
-	return strings.Join(append([]string{fmt.Sprint(name)}, spec.Difference(before, after)...), "  ")
+	return strings.Join(append([]string{fmt.Sprint(name)}, spec.Difference(spec.Entries(before), spec.Entries(after))...), "  ")
 }
 
 // ReadAudit sends the audit log, oldest first.

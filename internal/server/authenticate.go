@@ -63,7 +63,7 @@ func (s *Server) admit(authorization, procedure string) (*call, error) {
 		return nil, errNotAccepted
 	}
 	current := s.policy.Load()
-	if err := c.permit(current, c.right, nil); err != nil || c.Role != auth.User {
+	if err := c.permit(current, c.right, nil); err != nil || c.Role != auth.User && c.Role != auth.Trigger {
 		return c, err
 	}
 	return c, s.rates.pace(c.Name, current.Limits(c.Name).GetRequests())

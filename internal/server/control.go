@@ -24,6 +24,11 @@ func (s *Server) look(ctx context.Context, id int64, ask func(*core.Core, *core.
 	})
 }
 
+const (
+	cancelTask = "task cancel"
+	removeJob  = "job rm"
+)
+
 // act changes a job in the loop, with an edit if that is set. What is done to another user's job is audited.
 func (s *Server) act(ctx context.Context, id int64, action string, edit *api.Edit, act func(*step, *core.Job) error) error {
 	var manifests []string
@@ -32,6 +37,10 @@ func (s *Server) act(ctx context.Context, id int64, action string, edit *api.Edi
 	}
 	return s.doWithFiles(ctx, manifests, nil, func(step *step, by *call) error {
 		job, err := step.job(by, max(by.right, auth.ToEdit(edit.GetFields())), id)
+		// An instance can be cancelled, which replaces it, and a version that has ended can be removed.
+		if err == nil && action != cancelTask && (action != removeJob || job.EndedAt == 0) {
+			err = step.core.Governed(job)
+		}
 		if err == nil {
 			err = act(step, job)
 		}
@@ -70,6 +79,9 @@ func (s *Server) ListShares(ctx context.Context, request *api.GetJobRequest) (*a
 // Cancel ends a job or some of its tasks.
 func (s *Server) Cancel(ctx context.Context, request *api.CancelRequest) (*api.Job, error) {
 	action := map[bool]string{true: "job stop", false: "job cancel"}[request.GetKeep()]
+	if request.Index != nil && !request.GetKeep() {
+		action = cancelTask
+	}
 	return s.control(ctx, request.GetJob(), request.Index, action, func(c *core.Core, job *core.Job, position int64) error {
 		if request.Index == nil {
 			c.Cancel(job, request.GetKeep())
@@ -117,7 +129,7 @@ func (s *Server) Set(ctx context.Context, request *api.SetRequest) (*api.Job, er
 
 // Remove cancels a job and deletes all that is stored of it.
 func (s *Server) Remove(ctx context.Context, request *api.GetJobRequest) (*api.RemoveResponse, error) {
-	return &api.RemoveResponse{}, s.act(ctx, request.GetJob(), "job rm", nil, func(step *step, job *core.Job) error { return step.core.Remove(job) })
+	return &api.RemoveResponse{}, s.act(ctx, request.GetJob(), removeJob, nil, func(step *step, job *core.Job) error { return step.core.Remove(job) })
 }
 
 // Why says what a job waits for.

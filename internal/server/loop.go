@@ -163,7 +163,15 @@ func (l *loop) publish(changes *store.Commit) {
 	for _, job := range changes.Jobs {
 		if job.Removed && job.EndedAt != 0 {
 			offer(l.server.purgeable, struct{}{})
+		} else if job.Logged > job.Spec.GetMaxOutput() {
+			l.server.overgrown.add(job.ID)
 		}
+	}
+	for _, firing := range changes.Due {
+		l.server.due.add(firing)
+	}
+	if len(changes.Declared) > 0 {
+		offer(l.server.hooked, struct{}{})
 	}
 	if len(changes.Discards)+len(changes.Declared) > 0 || slices.ContainsFunc(changes.Archives, func(a core.Archive) bool { return a.GetLast() && a.GetCheckpoint() }) {
 		offer(l.server.obsolete, struct{}{})
@@ -173,8 +181,10 @@ func (l *loop) publish(changes *store.Commit) {
 			slog.Info("node changed", "node", node.Name, "state", node.State.Word(), "closure", node.Closure)
 		}
 	}
-	for _, alarm := range changes.Alarms {
-		slog.Error(alarm)
+	for _, event := range changes.Happenings {
+		if event.IsOf([]string{"cluster"}) {
+			slog.Error(event.GetMessage())
+		}
 	}
 }
 

@@ -31,6 +31,9 @@ func (s *Server) ReadOutput(ctx context.Context, request *api.ReadOutputRequest,
 	if request.GetAttempt() != 0 {
 		return o.readEarlier(ctx)
 	}
+	if chosen.job.Spec.GetService() != nil && request.Index == nil {
+		return o.readLog(ctx, changed)
+	}
 	chosen.UntilLive = request.GetFollow()
 	for {
 		chosen.From = o.position
@@ -120,9 +123,32 @@ func (o *outputReader) readAnswers(run store.Run) error {
 	return o.add(&api.Piece{Index: o.tasks.Index(run.First), Stream: api.Stream_STREAM_STDOUT, Data: data})
 }
 
-// readPrinted reads what the job's workers have printed since the cursor.
+// readLog reads a service's job, whose tasks' output is all in its log.
+func (o *outputReader) readLog(ctx context.Context, changed *watcher) (err error) {
+	if last := o.request.GetLast(); last > 0 && o.printed == 0 {
+		o.printed, err = o.server.store.PrintedBefore(ctx, o.Job, last)
+	}
+	for o.request.Stream = api.Stream_STREAM_UNSPECIFIED; err == nil; {
+		job, err := o.server.job(ctx, o.Job)
+		if err == nil {
+			err = o.readPrinted(ctx)
+		}
+		if err != nil {
+			return err
+		} else if job.EndedAt != 0 || !o.request.GetFollow() {
+			return o.flush(job.Status())
+		} else if err := o.flush(nil); err != nil {
+			return err
+		} else if err := changed.wait(ctx); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// readPrinted reads what the job's workers or instances have printed since the cursor.
 func (o *outputReader) readPrinted(ctx context.Context) error {
-	if !o.job.Spec.GetWorker() || o.request.Index != nil || o.request.GetStream() == api.Stream_STREAM_STDOUT {
+	if !o.job.Spec.Prints() || o.request.Index != nil || o.request.GetStream() == api.Stream_STREAM_STDOUT {
 		return nil
 	}
 	for {
@@ -133,7 +159,7 @@ func (o *outputReader) readPrinted(ctx context.Context) error {
 		for _, chunk := range chunks {
 			data, err := o.server.unpack(chunk.Extent)
 			if o.printed = chunk.Stop; err == nil {
-				err = o.add(&api.Piece{Stream: api.Stream_STREAM_STDERR, Data: data})
+				err = o.add(&api.Piece{Index: chunk.Instance, Stream: api.Stream_STREAM_STDERR, Data: data})
 			}
 			if err != nil {
 				return err

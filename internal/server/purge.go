@@ -17,7 +17,7 @@ func (s *Server) purge(ctx context.Context, blobs []string) {
 	hourly := time.NewTicker(claimLife)
 	defer hourly.Stop()
 	for collect := false; ; {
-		err := errors.Join(s.expire(ctx), s.dropObsolete(ctx), s.purgeRemoved(ctx))
+		err := errors.Join(s.expire(ctx), s.expireEvents(ctx), s.dropObsolete(ctx), s.purgeRemoved(ctx))
 		if collect {
 			err = errors.Join(err, s.collectFiles(ctx))
 		}
@@ -117,4 +117,25 @@ func (s *Server) purgeRemoved(ctx context.Context) error {
 			s.discardAll(ctx, purge.Blobs)
 		}
 	}
+}
+
+// rotate deletes the start of a service's log that has outgrown its size, and a tenth more, so that this is seldom needed.
+func (s *Server) rotate(ctx context.Context, id int64) error {
+	job, err := s.store.Job(ctx, id)
+	if err != nil || job.Logged <= job.Spec.GetMaxOutput() {
+		return nil //nolint:nilerr // if it is still there, its next output brings it back
+	}
+	rotation, err := s.store.Rotation(ctx, id, job.Logged-job.Spec.GetMaxOutput()/10*9)
+	if err != nil {
+		return err
+	}
+	defer func() { s.discardAll(ctx, rotation.Blobs) }()
+	return s.loop.do(ctx, func(step *step) error {
+		job, err := step.load(id)
+		if err == nil {
+			step.core.Free(job, rotation.Counted)
+			step.commit.Rotations = append(step.commit.Rotations, rotation)
+		}
+		return err
+	})
 }

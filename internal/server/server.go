@@ -63,6 +63,12 @@ type Server struct {
 	// purgeable is signalled when a removed job has ended, and obsolete when a checkpoint or a job may have become that.
 	purgeable, obsolete chan struct{}
 	space               space
+	// declaring is held from reading standing jobs until their changes are committed.
+	declaring sync.Mutex
+	// due has the schedules that are, and overgrown the jobs whose logs are. hooked is signalled when a webhook has changed.
+	due       inbox[core.Firing]
+	overgrown inbox[int64]
+	hooked    chan struct{}
 	// retrying is held from reading which tasks failed until they are committed as waiting.
 	retrying sync.Mutex
 
@@ -89,7 +95,8 @@ func Run(ctx context.Context, config Config, ready func(address string)) (err er
 	}
 	defer lock.Close()
 
-	s := &Server{config: config, purgeable: make(chan struct{}, 1), obsolete: make(chan struct{}, 1)}
+	s := &Server{config: config, purgeable: make(chan struct{}, 1), obsolete: make(chan struct{}, 1), hooked: make(chan struct{}, 1)}
+	s.due.ready, s.overgrown.ready = make(chan struct{}, 1), make(chan struct{}, 1)
 	s.space.ballast = storePath + ".ballast"
 	if s.store, err = store.Open(storePath); err != nil {
 		return err
@@ -143,6 +150,9 @@ func (s *Server) serve(ctx context.Context, state *store.State, ready func(strin
 	workers.Go(func() { s.loop.run(ctx) })
 	workers.Go(func() { s.purge(ctx, earlierBlobs) })
 	workers.Go(func() { s.holdSpace(ctx) })
+	workers.Go(func() { s.due.serve(ctx, s.fire) })
+	workers.Go(func() { s.overgrown.serve(ctx, s.rotate) })
+	workers.Go(func() { s.keepWebhooks(ctx) })
 	if err := s.admitOwner(ctx); err != nil {
 		return err
 	}
@@ -169,7 +179,9 @@ func (s *Server) httpServer() *http.Server {
 	mux := http.NewServeMux()
 	mux.Handle(api.NewJobServiceHandler(s, options))
 	mux.Handle(api.NewClusterServiceHandler(s, options, connect.WithReadMaxBytes(spec.MaxSpecBytes)))
-	mux.Handle(api.NewAdminServiceHandler(s, options, connect.WithReadMaxBytes(spec.MaxDeclarationBytes)))
+	mux.Handle(api.NewAdminServiceHandler(s, options, connect.WithReadMaxBytes(2*spec.MaxDeclarationBytes)))
+	mux.Handle(api.NewStandingServiceHandler(s, options, connect.WithReadMaxBytes(spec.MaxSpecBytes)))
+	mux.Handle(api.NewEventServiceHandler(s, options, connect.WithReadMaxBytes(spec.MaxSpecBytes)))
 	mux.Handle(api.NewNodeServiceHandler(s, options, connect.WithReadMaxBytes(api.MaxReport)))
 	protocols := &http.Protocols{}
 	protocols.SetHTTP1(true)

@@ -23,6 +23,7 @@ const maxKeyBytes = 200
 // submission is a job and its steps, ready for the loop.
 type submission struct {
 	jobs []*core.Job
+	size int64
 	// pages has those of each job.
 	pages            [][]store.Page
 	environments     map[string][]byte
@@ -33,44 +34,61 @@ type submission struct {
 
 // Submit accepts a job with all its steps, or not at all.
 func (s *Server) Submit(ctx context.Context, request *api.SubmitRequest) (*api.SubmitResponse, error) {
-	if err := s.space.room(); err != nil {
-		return nil, err
+	if request.GetSpec().GetService() != nil {
+		return nil, invalid(errors.New("a service is declared with Apply"))
 	}
-	sub := &submission{environments: map[string][]byte{}}
-	defer func() {
-		for _, blob := range sub.blobs {
-			s.discard(ctx, blob)
-		}
-	}()
+	sub := &submission{}
+	defer s.release(ctx, sub)
 	if err := s.prepare(sub, caller(ctx).Name, request); err != nil {
 		return nil, err
 	}
-	response, size, job := &api.SubmitResponse{}, int64(proto.Size(request)), sub.jobs[0]
+	response := &api.SubmitResponse{}
 	return response, s.doWithFiles(ctx, sub.manifests, nil, func(step *step, by *call) (err error) {
-		if response.Job, err = step.submittedAs(job.User, job.Key); response.GetJob() != 0 || err != nil {
+		response.Job, err = step.submit(by, sub, func() (err error) {
+			response.Notice, err = step.core.Submit(sub.jobs[0], sub.size, sub.jobs[1:]...)
 			return err
-		}
-		if err := step.link(by, job); err != nil {
-			return err
-		}
-		if response.Notice, err = step.core.Submit(job, size, sub.jobs[1:]...); err != nil {
-			return err
-		}
-		response.Job = job.ID
-		put(&step.submitted, [2]string{job.User, job.Key}, job.ID)
-		for hash, environment := range sub.environments {
-			put(&step.commit.Environments, hash, environment)
-		}
-		for i, each := range sub.jobs {
-			if step.useManifest(each, each.Spec.GetManifest()); len(sub.pages[i]) > 0 {
-				put(&step.commit.Items, each.ID, sub.pages[i])
-			}
-		}
-		return nil
+		})
+		return err
 	})
 }
 
+// release must follow prepare, once the submission is committed or has failed.
+func (s *Server) release(ctx context.Context, sub *submission) { s.discardAll(ctx, sub.blobs) }
+
+// submit has accept hand a submission to the core, unless its key has already made a job, and returns the number.
+func (s *step) submit(by *call, sub *submission, accept func() error) (int64, error) {
+	job := sub.jobs[0]
+	if id, err := s.submittedAs(job.User, job.Key); id != 0 || err != nil {
+		return id, err
+	}
+	if err := s.link(by, sub.jobs); err != nil {
+		return 0, err
+	}
+	if err := accept(); err != nil {
+		return 0, err
+	}
+	s.keep(sub)
+	return job.ID, nil
+}
+
+// keep stores what the core does not hold of a submission that it has accepted.
+func (s *step) keep(sub *submission) {
+	put(&s.submitted, [2]string{sub.jobs[0].User, sub.jobs[0].Key}, sub.jobs[0].ID)
+	for hash, environment := range sub.environments {
+		put(&s.commit.Environments, hash, environment)
+	}
+	for i, each := range sub.jobs {
+		if s.useManifest(each, each.Spec.GetManifest()); len(sub.pages[i]) > 0 {
+			put(&s.commit.Items, each.ID, sub.pages[i])
+		}
+	}
+}
+
 func (s *Server) prepare(sub *submission, user string, request *api.SubmitRequest) error {
+	if err := s.space.room(); err != nil {
+		return err
+	}
+	sub.environments, sub.size = map[string][]byte{}, int64(proto.Size(request))
 	command, err := spec.Validate(request.GetSpec())
 	if err == nil && request.GetSpec().GetHasSteps() != (len(request.GetSteps()) > 0) {
 		err = errors.New("has_steps must say whether the request has steps")
@@ -87,6 +105,7 @@ func (s *Server) prepare(sub *submission, user string, request *api.SubmitReques
 		if i > 0 {
 			command = commands[i-1]
 		}
+		step.Spec.Origin, step.Spec.Version = nil, 0
 		key := fmt.Sprintf("%v %q", step.GetEnvFromNode(), step.GetSet())
 		if hashes[key] == "" {
 			environment := &api.Environment{Set: step.GetSet()}
@@ -123,8 +142,12 @@ func (s *submission) addEnvironment(environment *api.Environment) (hash string, 
 	return hash, cmp.Or(err, spec.ValidateEnvironment(environment))
 }
 
-// link checks that the caller may follow the jobs that a new one does.
-func (s *step) link(by *call, job *core.Job) error {
+// link checks that the caller may see the jobs that a new one follows, and the services that it or its steps need.
+func (s *step) link(by *call, jobs []*core.Job) error {
+	if err := s.checkNeeds(by, jobs, nil); err != nil {
+		return err
+	}
+	job := jobs[0]
 	for _, after := range job.Spec.GetAfter() {
 		followed, err := s.job(by, auth.Read, after.GetJob())
 		if err != nil {

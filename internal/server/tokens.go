@@ -22,6 +22,10 @@ func (s *step) issue(credential auth.Credential, valid int64) (*api.TokenRespons
 	if valid < 0 || valid > int64(spec.MaxDuration) {
 		return nil, invalid(errors.New("a token can be valid for at most ten years"))
 	}
+	// A user's first is not counted, which keeps adding many users quick.
+	if tokensOf(credential.Name)(credential) && s.core.Policy().User(credential.Name) != nil && len(s.server.keyring.Select(tokensOf(credential.Name))) >= maxTokens {
+		return nil, connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("%s has 1,000 tokens, which is the limit; `skep user revoke` ends some", credential.Name))
+	}
 	secret := auth.NewSecret()
 	credential.Hash, credential.CreatedAt = auth.Hash(secret), time.Now().UnixNano()
 	if end := credential.CreatedAt + valid; valid > 0 {
@@ -48,7 +52,7 @@ func (s *step) revoke(revoked func(auth.Credential) bool) []auth.Credential {
 }
 
 func tokensOf(user string) func(auth.Credential) bool {
-	return func(c auth.Credential) bool { return c.Role == auth.User && c.Name == user }
+	return func(c auth.Credential) bool { return (c.Role == auth.User || c.Role == auth.Trigger) && c.Name == user }
 }
 
 // CreateToken makes another token for a user.
@@ -57,9 +61,6 @@ func (s *Server) CreateToken(ctx context.Context, request *api.CreateTokenReques
 		credential := auth.Credential{Role: auth.User, Name: cmp.Or(request.GetUser(), by.Name), ExpiresAt: by.ExpiresAt}
 		if err := step.manage(by, credential.Name); err != nil {
 			return err
-		}
-		if len(s.keyring.Select(tokensOf(credential.Name))) >= maxTokens {
-			return connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("%s has 1,000 tokens, which is the limit; `skep user revoke` ends some", credential.Name))
 		}
 		if credential.Name != by.Name {
 			credential.ExpiresAt = 0
@@ -92,7 +93,7 @@ func (s *Server) ListTokens(ctx context.Context, request *api.UserRequest) (list
 			}
 		}
 		list = describeTokens(by, s.keyring.Select(func(c auth.Credential) bool {
-			return step.manages(by, c) && cmp.Or(request.GetName(), c.Name) == c.Name && (c.Role == auth.User || c.Invitation.GetUses() > 0)
+			return step.manages(by, c) && cmp.Or(request.GetName(), c.Name) == c.Name && (c.Role != auth.Invited || c.Invitation.GetUses() > 0)
 		}))
 		return nil
 	})
@@ -107,7 +108,7 @@ func describeTokens(by *call, credentials []auth.Credential) *api.TokenList {
 	list := &api.TokenList{}
 	for _, c := range credentials {
 		list.Tokens = append(list.Tokens, &api.TokenInfo{
-			Id: c.ID(), User: c.Name, CreatedAt: c.CreatedAt, ExpiresAt: c.ExpiresAt, Uses: c.Invitation.GetUses(), Current: c.Hash == by.Hash,
+			Id: c.ID(), User: c.Name, CreatedAt: c.CreatedAt, ExpiresAt: c.ExpiresAt, Uses: c.Invitation.GetUses(), Current: c.Hash == by.Hash, Template: c.Template,
 		})
 	}
 	return list

@@ -28,6 +28,9 @@ type watcher struct {
 
 const freshResults = 16
 
+// allEvents is watched in place of a job.
+const allEvents = -1
+
 // add must be called before the first read, so that no change falls between the two.
 func (w *watchers) add(job int64, results bool) (added *watcher, remove func()) {
 	added = &watcher{changed: make(chan struct{}, 1), began: time.Now()}
@@ -58,6 +61,9 @@ func (w *watchers) wake(commit *store.Commit) {
 				offer(waiting.changed, struct{}{})
 			}
 		})
+	}
+	if len(commit.Happenings) > 0 {
+		w.each(allEvents, func(waiting *watcher) { offer(waiting.changed, struct{}{}) })
 	}
 	for _, job := range commit.Jobs {
 		w.each(job.ID, func(waiting *watcher) {

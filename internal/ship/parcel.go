@@ -247,13 +247,16 @@ func (p *Parcel) put(entry *api.Entry) error {
 	return nil
 }
 
-// seal returns the hash of the parcel's manifest, and all that the server must have for it.
-func (p *Parcel) seal() (string, []Source, error) {
+// seal names the parcel's manifest in the specs that it is for, and returns all that the server must have for it.
+func (p *Parcel) seal() ([]Source, error) {
 	entries := slices.SortedFunc(maps.Values(p.entries), func(a, b *api.Entry) int { return strings.Compare(a.GetPath(), b.GetPath()) })
 	data, err := proto.Marshal(&api.Manifest{Entries: entries})
 	if err == nil {
 		_, err = ParseManifest(data)
 	}
 	manifest := FromBytes(data)
-	return manifest.Hash, append(slices.Collect(maps.Values(p.sources)), manifest), err
+	for _, job := range p.For {
+		job.Manifest = manifest.Hash
+	}
+	return append(slices.Collect(maps.Values(p.sources)), manifest), err
 }

@@ -37,14 +37,24 @@ func Submit(ctx context.Context, c *client.Client, request *api.SubmitRequest, p
 	if err = context.Cause(ctx); err == nil && (len(parcels) > 0 || len(request.GetValues()) > checkedValues) {
 		_, err = client.Call(ctx, c, c.Check, &api.CheckRequest{Spec: request.GetSpec()})
 	}
-	for _, parcel := range parcels {
-		inner := submit
-		submit = func() error { return parcel.Send(ctx, c, say, inner) }
-	}
 	if err == nil {
-		err = submit()
+		err = SendAll(ctx, c, parcels, false, say, submit)
 	}
 	return job, err
+}
+
+// SendAll is Send for several parcels. In a dry run it only names them in their specs.
+func SendAll(ctx context.Context, c *client.Client, parcels []*Parcel, dryRun bool, say func(string), use func() error) error {
+	if len(parcels) == 0 {
+		return use()
+	}
+	rest := func() error { return SendAll(ctx, c, parcels[1:], dryRun, say, use) }
+	if !dryRun {
+		return parcels[0].Send(ctx, c, say, rest)
+	} else if _, err := parcels[0].seal(); err != nil {
+		return err
+	}
+	return rest()
 }
 
 // checkedValues is the length of a list from which it is worth asking first whether the job would be refused.
@@ -52,12 +62,9 @@ const checkedValues = 1000
 
 // Send uploads the parcel, names it in the specs that it is for, and calls use. It tells say, if that is set, how much it sends.
 func (p *Parcel) Send(ctx context.Context, c *client.Client, say func(string), use func() error) error {
-	manifest, sources, err := p.seal()
+	sources, err := p.seal()
 	if err != nil {
 		return err
-	}
-	for _, job := range p.For {
-		job.Manifest = manifest
 	}
 	return Send(ctx, c, sources, func(bytes int64) {
 		if say == nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/core"
+	"github.com/skep/skep/internal/policy"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -92,6 +93,9 @@ func (w *world) run(harsh bool) {
 			if job := w.job(w.jobs[w.random.IntN(len(w.jobs))]); job != nil {
 				_, _ = w.core.Append(job, job.Total, w.random.Int64N(20), 1, 1, w.random.IntN(8) == 0) // most are not open
 			}
+		}
+		if harsh && w.random.IntN(40) == 0 {
+			w.changeService()
 		}
 		if w.random.IntN(15) == 0 {
 			w.slowDown(p)
@@ -180,6 +184,25 @@ func (w *world) harm(p *peer) {
 		}
 		p.cutOff = false
 	}
+}
+
+// changeService makes a version of one of two services, or scales it.
+func (w *world) changeService() {
+	everywhere := w.random.IntN(2) == 0
+	d := &api.Declaration{Name: fmt.Sprint(everywhere), Owner: "a", Kind: &api.Declaration_Service{Service: &api.Service{
+		EveryNode: everywhere, InPlace: w.random.IntN(2) == 0, Step: w.random.Int64N(3), LingerNs: new(w.random.Int64N(int64(time.Second))),
+	}}}
+	if s := w.core.Standing(policy.KeyOf(d)); s != nil && w.random.IntN(2) == 0 {
+		_ = w.core.Steer(s, &api.SteerRequest{Change: &api.SteerRequest_Scale{Scale: w.random.Int64N(5)}}) // one on every node is refused
+		return
+	}
+	job := &core.Job{User: "a", Spec: &api.JobSpec{Command: []string{"serve"}, Service: &api.Health{}, Needs: &api.Resources{MilliCpus: 100}}}
+	if d.GetService().GetEveryNode() {
+		job.Spec.MaxPerNode = 1
+	}
+	_, err := spec.Validate(job.Spec)
+	w.must(cmp.Or(err, w.core.Policy().Admit("a", job.Spec, w.now)))
+	w.core.Define(w.core.Declare(d), &api.Definition{}, job)
 }
 
 // slowDown pauses, closes or brakes something, or undoes that. Refusals are part of the game.

@@ -35,6 +35,7 @@ type Share struct {
 	*api.Holding
 	// Worker is set if the share has one, and Ready once that has initialised.
 	Worker, Ready bool
+	Serves        bool
 	launched      bool
 	// checkpoints is set if its job does. saves counts those of the current task, and savedAt is when the last was.
 	checkpoints bool
@@ -104,7 +105,7 @@ func (n *Node) Obey(orders *api.Orders) {
 	}
 	for _, order := range orders.GetOrders() {
 		if open := order.GetOpen(); open != nil {
-			n.Shares = append(n.Shares, &Share{Worker: open.GetSpec().GetWorker(), checkpoints: open.GetSpec().GetCheckpoint(), Holding: &api.Holding{
+			n.Shares = append(n.Shares, &Share{Worker: open.GetSpec().GetWorker(), Serves: open.GetSpec().GetService() != nil, checkpoints: open.GetSpec().GetCheckpoint(), Holding: &api.Holding{
 				Share: order.GetShare(), Job: open.GetJob(), Needs: open.GetSpec().GetNeeds(), TimeLimitNs: open.GetSpec().GetTimeLimitNs(),
 				Gpus: open.GetGpus(), Ports: open.GetPorts(),
 			}})
@@ -218,6 +219,14 @@ func (n *Node) Announce(share *Share) {
 	if share.Running == nil {
 		share.Running = share.Current.slice()
 		n.emit(share, *share.Current, &api.Event{Kind: &api.Event_Started{Started: &api.Started{Pid: 1, Clock: share.StartedAt}}})
+	}
+}
+
+// Check reports on the health of the current task, if there is one.
+func (n *Node) Check(share *Share, healthy bool) {
+	if share.Current != nil {
+		n.Announce(share)
+		n.emit(share, *share.Current, &api.Event{Kind: &api.Event_Healthy{Healthy: healthy}})
 	}
 }
 

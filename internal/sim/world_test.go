@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +37,7 @@ type world struct {
 	runs     map[taskID]int
 	accepted map[taskID]bool
 	lost     int
+	healed   bool
 	// admin is for the next commit.
 	admin store.Admin
 }
@@ -286,6 +288,8 @@ func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) 
 			p.Launch(share)
 		}
 	case share.Current == nil || share.Frozen:
+	case share.Serves && (w.healed || w.random.IntN(30) > 0):
+		p.Check(share, w.healed || w.random.IntN(10) > 0)
 	case share.checkpoints && w.random.IntN(4) == 0:
 		p.Save(share, w.now)
 	case w.random.IntN(4) == 0:
@@ -309,6 +313,7 @@ func (w *world) work(p *peer, share *Share, ending func() (api.Outcome, int32)) 
 func (w *world) heal() {
 	w.apply("{kind: project, name: default, everyone: true}\n---\n{kind: pool, name: aside}")
 	w.core.SetBrakes(&api.Brakes{})
+	w.healed = true
 	for _, p := range w.peers {
 		p.Condition.Away = ""
 	}
@@ -323,6 +328,16 @@ func (w *world) heal() {
 				if _, err := w.core.Admit(job.User, job.Spec, job.Total, 0); err != nil && job.Spec.GetGang() && round > 10 {
 					w.core.Cancel(job, false)
 				}
+			}
+		}
+		// A service must come to full strength, with one version, and is then deleted.
+		for _, s := range w.core.AllStanding("") {
+			shown := w.core.DescribeStanding(s, func(*core.Job) bool { return true })
+			if busy = true; round > 10 && shown.GetHealthy() == shown.GetWanted() && int64(len(shown.GetInstances())) == shown.GetWanted() &&
+				!slices.ContainsFunc(shown.GetInstances(), func(n *api.Instance) bool { return n.GetVersion() != s.Current }) {
+				w.core.Delete(s)
+			} else if round == 5000 {
+				w.t.Errorf("a service is stuck: %v", shown)
 			}
 		}
 		for _, p := range w.peers {

@@ -52,8 +52,8 @@ func NewCommand(job *api.JobSpec) (*Command, error) {
 		c.arguments = append(c.arguments, parsed)
 	}
 	for _, i := range shellScripts(job.GetCommand()) {
-		if tasks.Width > 0 && len(c.arguments[i].values) > 0 {
-			return nil, errors.New("an item from a file would become part of a shell script, where a name such as `a; rm b` runs as code; " +
+		if tasks.untrusted() && len(c.arguments[i].values) > 0 {
+			return nil, errors.New("an item from a file, or a parameter, would become part of a shell script, where a name such as `a; rm b` runs as code; " +
 				"use --shell 'LINE', which passes it safely")
 		}
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 // MaxDeclarationBytes bounds a file for `skep apply`.
-const MaxDeclarationBytes = 4 << 20
+const MaxDeclarationBytes = MaxJobFileBytes
 
 // NewDeclaration returns one that has only its kind, which may be given in the plural.
 func NewDeclaration(kind string) (*api.Declaration, error) {
@@ -69,6 +69,9 @@ func readDeclaration(body *yaml.Node) (d *api.Declaration, err error) {
 		return nil, err
 	} else if d == nil {
 		return nil, fmt.Errorf("line %d: each document needs a key such as `kind: project`; a job file is for `skep submit -f`", body.Line)
+	}
+	if d.Stands() {
+		return d, readStanding(d, body)
 	}
 	return d, eachKey(body, func(key string, value *yaml.Node) (err error) {
 		switch key {
@@ -152,14 +155,31 @@ func Document(d *api.Declaration) Mapping {
 	if d.GetName() != "" {
 		document = append(document, Entry{Key: "name", Value: d.GetName()})
 	}
-	return append(document, Entries(d.Body())...)
+	return append(document, Said(d)...)
+}
+
+// Said returns the keys of a declaration, which may be nil, after its kind and name.
+func Said(d *api.Declaration) Mapping {
+	if d.Body() == nil {
+		return nil
+	}
+	var source yaml.Node
+	if yaml.Unmarshal([]byte(d.GetSource()), &source) != nil || len(source.Content) == 0 || source.Content[0].Kind != yaml.MappingNode {
+		return Entries(d.Body())
+	}
+	return append(Entries(d.Body()), mappingOf(source.Content[0], false)...)
 }
 
 // Entries returns the fields of a message that are set, as users write them.
 func Entries(message protoreflect.Message) Mapping {
 	entries := Mapping{}
+	if message == nil {
+		return entries
+	}
 	for _, field := range fieldsOf(message) {
-		if message.Has(field) {
+		if message.Has(field) && field.Name() == "secret" {
+			entries = append(entries, Entry{Key: KeyOf(field), Value: api.Kept})
+		} else if message.Has(field) {
 			entries = append(entries, Entry{Key: KeyOf(field), Value: written(field, message.Get(field))})
 		}
 	}
@@ -169,7 +189,7 @@ func Entries(message protoreflect.Message) Mapping {
 func written(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
 	switch value := value.Interface().(type) {
 	case protoreflect.List:
-		texts := make([]string, value.Len())
+		texts := make([]any, value.Len())
 		for i := range texts {
 			texts[i] = value.Get(i).String()
 		}
@@ -203,7 +223,7 @@ func written(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
 // Mapping is keys and values in order, which it keeps as JSON.
 type Mapping []Entry
 
-// Entry is one of a Mapping's. Its value is a string, a number, a bool, a list of strings or a Mapping.
+// Entry is one of a Mapping's. Its value is a string, a number, a bool, a list of those or a Mapping.
 type Entry struct {
 	Key   string
 	Value any
@@ -236,7 +256,7 @@ func flow(value any) string {
 	switch value := value.(type) {
 	case Mapping:
 		return "{" + strings.Join(Lines(value), ", ") + "}"
-	case []string:
+	case []any:
 		items := make([]string, len(value))
 		for i, item := range value {
 			items[i] = flow(item)
@@ -251,14 +271,8 @@ func flow(value any) string {
 }
 
 // Difference returns the lines that a change takes away, after "- ", and those that it adds, after "+ ".
-func Difference(before, after protoreflect.Message) (lines []string) {
-	var was, is []string
-	if before != nil {
-		was = Lines(Entries(before))
-	}
-	if after != nil {
-		is = Lines(Entries(after))
-	}
+func Difference(before, after Mapping) (lines []string) {
+	was, is := Lines(before), Lines(after)
 	for _, line := range was {
 		if !slices.Contains(is, line) {
 			lines = append(lines, "- "+line)

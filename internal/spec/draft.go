@@ -117,7 +117,7 @@ func (d *Draft) complete(stdin io.Reader) (values []string, command *Command, er
 	}
 	for _, text := range append(slices.Clip(d.variables), d.job.Cwd, d.job.Setup) {
 		for _, name := range braces(text) {
-			if findColumn(command.Columns, name) >= 0 || name == "" && command.HasItems() && strings.HasSuffix(text, "={}") {
+			if _, isParameter := d.job.GetParameters()[name]; isParameter || strings.HasPrefix(name, "port.") || findColumn(command.Columns, name) >= 0 || name == "" && command.HasItems() && strings.HasSuffix(text, "={}") {
 				return nil, nil, fmt.Errorf("{%s} is filled only in the command, not in --env, --cwd or --setup; try --shell 'cd DIR; NAME={%[1]s} COMMAND'", name)
 			}
 		}

@@ -43,11 +43,14 @@ func (d *Draft) readKeys(keys *yaml.Node, parent *Draft) error {
 		case name == "in-order":
 			text, _ := scalar(value)
 			d.inOrder, err = ParseBool(text)
-		case name == "name" && parent != nil:
-			err = errors.New("a step's name is its key")
-		case !d.overridden(name):
+		case name == "ports":
+			name = "port"
+			fallthrough
+		case !d.overridden(name) && (name != "name" || parent == nil):
 			d.said = append(d.said, saying{name, func(d *Draft) error { return d.readKey(name, value) }})
 			err = d.readKey(name, value)
+		case name == "name" && parent != nil:
+			err = errors.New("a step's name is its key")
 		}
 		return err
 	})
@@ -75,10 +78,12 @@ func (d *Draft) overridden(name string) bool {
 	return d.given[name] && name != "env"
 }
 
+var errUnknownKey = errors.New("unknown key")
+
 func (d *Draft) readKey(name string, value *yaml.Node) error {
 	i := findOption(name)
 	if i < 0 && name != "command" {
-		return fmt.Errorf("unknown key; a job has %s, steps and in_order", strings.Join(fileKeys(), ", "))
+		return fmt.Errorf("%w; a job has %s, steps and in_order", errUnknownKey, strings.Join(fileKeys(), ", "))
 	}
 	isList, isMap := value.Kind == yaml.SequenceNode, value.Kind == yaml.MappingNode
 	switch {

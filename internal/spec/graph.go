@@ -48,7 +48,7 @@ func (g *graph) check(first, end int, above string, depth int) (collects bool, e
 	names := map[string]bool{}
 	for i := first; i < end; i += 1 + int(g.steps[i].GetWithin()) {
 		job, within := g.steps[i].GetSpec(), g.steps[i].GetWithin()
-		if within < 0 || within >= int64(end-i) || job.GetHasSteps() != (within > 0) || job.GetOpen() {
+		if within < 0 || within >= int64(end-i) || job.GetHasSteps() != (within > 0) || job.GetOpen() || job.GetService() != nil {
 			return false, errors.New("the steps are no tree")
 		} else if names[job.GetName()] {
 			return false, fmt.Errorf("two steps are named %.200s", path.Join(above, job.GetName()))

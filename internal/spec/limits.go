@@ -50,4 +50,6 @@ const (
 	// MaxGrace keeps --grace from being a way round a time limit or a cancellation.
 	MaxGrace         = 15 * time.Minute
 	DefaultMaxOutput = 4 << 30
+	// DefaultServiceOutput is how much of its latest output each version of a service keeps.
+	DefaultServiceOutput = 100 << 20
 )

@@ -251,6 +251,10 @@ var options = []option{
 			return err
 		},
 	},
+	{
+		name: "needs", argument: "SERVICE", repeats: true, help: "start tasks only while this service is healthy, with its addresses in $SKEP_SERVICE_NAME",
+		set: func(d *Draft, text string) error { return AddNames(&d.job.Services, text) },
+	},
 	{name: "after", argument: "JOB", repeats: true, help: "start once this job has succeeded", set: follow(api.When_WHEN_SUCCEEDED)},
 	{name: "after-failure", argument: "JOB", repeats: true, help: "start only if this job does not succeed", set: follow(api.When_WHEN_FAILED)},
 	{name: "after-any", argument: "JOB", repeats: true, help: "start once this job has ended, in whatever way", set: follow(api.When_WHEN_ENDED)},

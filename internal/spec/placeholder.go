@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/skep/skep/api"
 )
 
 // value gives a placeholder's text for an item.
@@ -73,7 +75,16 @@ func (t *Tasks) parse(text string) (template, error) {
 
 // placeholder returns what {name} stands for, or nil if it is just text.
 func (t *Tasks) placeholder(name string) (value, error) {
+	if port, ok := strings.CutPrefix(name, "port."); ok && isWord(port) {
+		return t.portNumber(port)
+	}
+	if text, ok := t.parameters[name]; ok {
+		return func(Item) string { return text }, nil
+	}
 	if !t.hasItems || t.fed {
+		if len(t.parameters) > 0 && isWord(name) {
+			return nil, fmt.Errorf("{%s} names no parameter. If it is not meant as a placeholder, write { %[1]s }", name)
+		}
 		return nil, nil
 	}
 	if column := findColumn(t.Columns, name); column >= 0 {
@@ -99,6 +110,22 @@ func (t *Tasks) placeholder(name string) (value, error) {
 	}
 	return nil, nil
 }
+
+func (t *Tasks) portNumber(name string) (value, error) {
+	i := slices.IndexFunc(t.ports, func(port *api.Port) bool { return port.GetName() == name })
+	if i < 0 {
+		return nil, fmt.Errorf("{port.%s} names no port; ask for one with --port %[1]s, or `ports: [%[1]s]`", name)
+	}
+	return func(item Item) string {
+		if i >= len(item.Ports) {
+			return "0" // as in a dry run
+		}
+		return strconv.Itoa(int(item.Ports[i]))
+	}, nil
+}
+
+// untrusted says whether values may come from somebody other than whoever wrote the command.
+func (t *Tasks) untrusted() bool { return t.Width > 0 || len(t.parameters) > 0 }
 
 // stem cuts a path's extension off. The dot that begins a hidden file's name starts none.
 func stem(file string) string {

@@ -57,7 +57,7 @@ func (t *Tasks) parseScript(line string) (*script, error) {
 	if len(s.values) == 0 {
 		return s, nil
 	}
-	if err := s.locate(s.join(reference), t.Width > 0); err != nil {
+	if err := s.locate(s.join(reference), t.untrusted()); err != nil {
 		return nil, fmt.Errorf("--shell: %w", err)
 	}
 	s.text = s.join(func(i int) string {

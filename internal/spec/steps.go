@@ -83,7 +83,7 @@ func (d *Draft) readSteps(steps *yaml.Node) error {
 	// It keeps only what says whose it is, and what `retry --reship` goes by.
 	d.job = &api.JobSpec{
 		HasSteps: true, Name: job.GetName(), Project: job.GetProject(), Readers: job.GetReaders(), Controllers: job.GetControllers(),
-		Cwd: job.GetCwd(), Ship: job.GetShip(),
+		Cwd: job.GetCwd(), Ship: job.GetShip(), Service: job.GetService(),
 	}
 	d.repeat = job.GetRepeat()
 	return nil
@@ -139,6 +139,7 @@ func (f *flattening) add(step *api.Step, within func() error) error {
 func (f *flattening) addSteps(parent *Draft, round int64, inOrder bool) error {
 	places := make(map[string]int, len(parent.steps))
 	for _, d := range parent.steps {
+		d.job.Parameters = parent.job.GetParameters()
 		values, done := f.values[d]
 		if !done {
 			var err error

@@ -15,7 +15,7 @@ var errTooManyTasks = errors.New("a job may have at most 1,000,000,000 tasks")
 
 // Tasks maps a job's positions, which count from 0, to the indexes and items that users see.
 type Tasks struct {
-	// Total counts the tasks. For an open job, whoever knows must set it.
+	// Total counts the tasks. For an open job or a service, whoever knows must set it.
 	Total int64
 	// Columns names the values of each item of a table or grid.
 	Columns []string
@@ -24,9 +24,11 @@ type Tasks struct {
 
 	hasItems bool
 	// fed is set if items go to a worker, and not into the command.
-	fed     bool
-	indexes array
-	axes    []axis
+	fed        bool
+	indexes    array
+	axes       []axis
+	ports      []*api.Port
+	parameters map[string]string
 }
 
 // Item is one task's input.
@@ -36,11 +38,13 @@ type Item struct {
 	Text string
 	// Values has an entry for each column.
 	Values []string
+	// Ports are those of its share, once it has one.
+	Ports []int32
 }
 
 // NewTasks reads a job's source of items.
 func NewTasks(job *api.JobSpec) (*Tasks, error) {
-	t := &Tasks{Total: 1, Width: Width(job)}
+	t := &Tasks{Total: 1, Width: Width(job), ports: job.GetPorts(), parameters: job.GetParameters()}
 	sources := 0
 	if job.GetArray() != "" {
 		sources++
@@ -69,6 +73,10 @@ func NewTasks(job *api.JobSpec) (*Tasks, error) {
 		t.Total, t.indexes = 0, array{{first: 1, step: 1, count: maxNumber}}
 	}
 	switch {
+	case job.GetService() != nil && sources > 0:
+		return nil, errors.New("a service has instances, and no items")
+	case job.GetService() != nil:
+		t.Total, t.indexes = 0, array{{first: 1, step: 1, count: maxNumber}}
 	case sources > 1:
 		return nil, errOneSource
 	case job.GetOpen() && (!job.GetWorker() || job.GetLimit() != 0):

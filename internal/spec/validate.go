@@ -34,6 +34,9 @@ func Validate(job *api.JobSpec) (*Command, error) {
 		job.GraceNs = cmp.Or(job.GraceNs, int64(CheckpointGrace))
 	}
 	job.GraceNs = cmp.Or(job.GraceNs, int64(DefaultGrace))
+	if job.GetService() != nil {
+		job.MaxOutput = cmp.Or(job.MaxOutput, DefaultServiceOutput)
+	}
 	job.MaxOutput = cmp.Or(job.MaxOutput, DefaultMaxOutput)
 	job.Name = cmp.Or(job.Name, defaultName(job))
 
@@ -57,7 +60,7 @@ func Validate(job *api.JobSpec) (*Command, error) {
 	case job.Gang && (job.Worker || job.MaxRunning != 0 || command.Total > MaxGang):
 		return nil, errors.New("a gang has at most 10,000 tasks, and takes neither --worker nor --max-running")
 	}
-	return command, cmp.Or(validateNeeds(job), validateSharing(job), validateSaving(job), validateAfter(job))
+	return command, cmp.Or(validateNeeds(job), validateSharing(job), validateSaving(job), validateAfter(job), validateService(job), validateParameters(job.GetParameters()))
 }
 
 func validateSaving(job *api.JobSpec) error {

@@ -37,13 +37,19 @@ type Commit struct {
 	Uses      []Use
 	Forgotten []FileID
 	// Purges are carried one step further.
-	Purges []*Purge
-	Drops  []*Drop
+	Purges      []*Purge
+	Drops       []*Drop
+	Rotations   []*Rotation
+	Definitions []Definition
+	Deliveries  []*api.Delivery
+	// ExpiredEvents, if set, is the last of those that are deleted.
+	ExpiredEvents int64
 }
 
 // Commit returns when everything is on disk. It does nothing if there is nothing to store.
 func (s *Store) Commit(commit *Commit) error {
-	if !commit.Durable() && commit.empty() && len(commit.Purges)+len(commit.Drops)+len(commit.Files)+len(commit.Uses)+len(commit.Forgotten) == 0 {
+	if !commit.Durable() && commit.empty() && commit.ExpiredEvents == 0 &&
+		len(commit.Rotations)+len(commit.Deliveries)+len(commit.Purges)+len(commit.Drops)+len(commit.Files)+len(commit.Uses)+len(commit.Forgotten) == 0 {
 		return nil
 	}
 	defer s.checkpoint()
@@ -111,6 +117,11 @@ func (s *Store) Commit(commit *Commit) error {
 		for _, printed := range commit.Printed {
 			c.putPrinted(printed, commit.Extents[printed.Chunk])
 		}
+		for _, rotation := range commit.Rotations {
+			c.rotate(rotation)
+		}
+		c.putStanding(commit)
+		c.putEvents(commit)
 		c.putArchives(commit)
 		c.putFiles(commit)
 	})

@@ -74,12 +74,12 @@ func (s *Store) Uses(ctx context.Context, job int64, file FileID) (uses bool, er
 	return uses, err
 }
 
-// Manifests returns a job's manifests or, for job 0, every job's.
+// Manifests returns a job's manifests or, for job 0, those of every job and standing job.
 func (s *Store) Manifests(ctx context.Context, job int64) (ids []FileID, err error) {
 	err = s.snapshot(ctx, func(c *conn) {
 		rows := c.query(`SELECT file FROM job_files INDEXED BY job_files_manifests WHERE job = ? AND manifest`, job)
 		if job == 0 {
-			rows = c.query(`SELECT DISTINCT file FROM job_files INDEXED BY job_files_manifests WHERE manifest`)
+			ids, rows = c.definedManifests(), c.query(`SELECT DISTINCT file FROM job_files INDEXED BY job_files_manifests WHERE manifest`)
 		}
 		var id FileID
 		for range rows.each(&id) {

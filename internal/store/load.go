@@ -47,6 +47,8 @@ func (s *Store) Load(owner *api.User) (*State, error) {
 			job.Key, job.User, job.Environment = "", unique.Make(job.User).Value(), unique.Make(job.Environment).Value()
 			state.Jobs = append(state.Jobs, job)
 		}
+		c.query(`SELECT coalesce(max(last), 0) FROM events`).first(&state.LastEvent)
+		state.Standing = c.standing()
 		state.Shares = c.shares(``)
 		state.Waiting = c.waiting(``)
 	})

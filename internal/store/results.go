@@ -108,18 +108,3 @@ func (c *conn) answeredRuns(job, from, to int64) ([]Run, int64) {
 	}
 	return runs, to
 }
-
-func (c *conn) putPrinted(printed core.Printed, extent Extent) {
-	c.exec(`INSERT INTO printed (job, share, stop, size, blob, blob_start, data) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
-		printed.Job, printed.Share, printed.GetOffset()+extent.Size, extent.Size, extent.Blob, extent.Start, extent.Data)
-	c.useBlob(printed.Job, extent.Blob)
-}
-
-// Printed returns the first few chunks of what a job's workers printed after a place. Each one's Stop is
-// the place after it.
-func (s *Store) Printed(ctx context.Context, job, after int64) (chunks []Chunk, err error) {
-	err = s.snapshot(ctx, func(c *conn) {
-		chunks = c.chunks(`SELECT id, size, blob, blob_start, data FROM printed WHERE job = ? AND id > ? ORDER BY id LIMIT ?`, job, after, chunksPerPage)
-	})
-	return chunks, err
-}

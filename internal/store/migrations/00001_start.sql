@@ -22,7 +22,8 @@ CREATE TABLE credentials (
     created_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL,
     -- skep.v1.InviteRequest
-    invitation BLOB
+    invitation BLOB,
+    template   TEXT   NOT NULL
 ) WITHOUT ROWID;
 
 CREATE TABLE users (
@@ -40,6 +41,42 @@ CREATE TABLE declarations (
     declaration BLOB NOT NULL,
     PRIMARY KEY (kind, name)
 );
+
+CREATE TABLE standing (
+    kind        TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    -- skep.v1.Declaration, as core.Standing has it
+    declaration BLOB NOT NULL,
+    -- skep.v1.Course
+    course      BLOB,
+    PRIMARY KEY (kind, name)
+) WITHOUT ROWID;
+
+CREATE TABLE definitions (
+    kind      TEXT   NOT NULL,
+    name      TEXT   NOT NULL,
+    number    BIGINT NOT NULL,
+    -- The ids of its manifests, separated by spaces.
+    manifests TEXT   NOT NULL,
+    source    TEXT   NOT NULL,
+    -- skep.v1.SubmitRequest
+    job       BLOB   NOT NULL,
+    PRIMARY KEY (kind, name, number)
+);
+CREATE INDEX definitions_shipping ON definitions (manifests) WHERE manifests <> '';
+
+-- The events of one commit share a row, as a skep.v1.Happenings. last is the sequence of the last of them.
+CREATE TABLE events (
+    last    INTEGER PRIMARY KEY,
+    told_at BIGINT  NOT NULL,
+    events  BLOB    NOT NULL
+);
+
+CREATE TABLE deliveries (
+    webhook  TEXT PRIMARY KEY,
+    -- skep.v1.Delivery
+    delivery BLOB NOT NULL
+) WITHOUT ROWID;
 
 CREATE TABLE audit (
     sequence INTEGER PRIMARY KEY,
@@ -249,11 +286,12 @@ CREATE TABLE results (
 CREATE INDEX results_answered ON results (job, last) WHERE base >= 0;
 CREATE INDEX results_unsuccessful ON results (job, last) WHERE state <> 4;
 
--- What a job's workers printed, in the order of id.
+-- What a job's workers or instances printed, in the order of id.
 CREATE TABLE printed (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
     job        BIGINT NOT NULL,
     share      BIGINT NOT NULL,
+    instance   BIGINT NOT NULL,
     stop       BIGINT NOT NULL,
     size       BIGINT NOT NULL,
     blob       TEXT   NOT NULL,
@@ -262,6 +300,7 @@ CREATE TABLE printed (
     UNIQUE (job, share, stop)
 );
 CREATE INDEX printed_by_job ON printed (job, id);
+CREATE INDEX printed_by_blob ON printed (blob, job) WHERE blob <> '';
 
 -- Uploaded files. Each user has their own, so that knowing a hash gives nobody its contents. id is OWNER/HASH.
 CREATE TABLE files (
