@@ -7,12 +7,11 @@
 package api
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -1929,9 +1928,11 @@ type RetryRequest struct {
 	Index *int64 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
 	Edit  *Edit  `protobuf:"bytes,3,opt,name=edit" json:"edit,omitempty"`
 	// A request with the same key as the job's previous retry does nothing.
-	Key           string `protobuf:"bytes,4,opt,name=key" json:"key,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Key string `protobuf:"bytes,4,opt,name=key" json:"key,omitempty"`
+	// Tasks that have two checkpoints give up the later.
+	EarlierCheckpoint bool `protobuf:"varint,5,opt,name=earlier_checkpoint,json=earlierCheckpoint" json:"earlier_checkpoint,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *RetryRequest) Reset() {
@@ -1990,6 +1991,13 @@ func (x *RetryRequest) GetKey() string {
 		return x.Key
 	}
 	return ""
+}
+
+func (x *RetryRequest) GetEarlierCheckpoint() bool {
+	if x != nil {
+		return x.EarlierCheckpoint
+	}
+	return false
 }
 
 type RetryResponse struct {
@@ -2259,12 +2267,13 @@ const file_job_service_proto_rawDesc = "" +
 	"\x04keep\x18\x04 \x01(\bR\x04keep\"D\n" +
 	"\x04Edit\x12\x16\n" +
 	"\x06fields\x18\x01 \x03(\tR\x06fields\x12$\n" +
-	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\"r\n" +
+	"\x04spec\x18\x02 \x01(\v2\x10.skep.v1.JobSpecR\x04spec\"\xa1\x01\n" +
 	"\fRetryRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1b\n" +
 	"\x05index\x18\x02 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05index\x12!\n" +
 	"\x04edit\x18\x03 \x01(\v2\r.skep.v1.EditR\x04edit\x12\x10\n" +
-	"\x03key\x18\x04 \x01(\tR\x03key\"%\n" +
+	"\x03key\x18\x04 \x01(\tR\x03key\x12-\n" +
+	"\x12earlier_checkpoint\x18\x05 \x01(\bR\x11earlierCheckpoint\"%\n" +
 	"\rRetryResponse\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x03R\x05tasks\"A\n" +
 	"\n" +

@@ -7,12 +7,11 @@
 package api
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -1037,9 +1036,11 @@ type ArchivePart struct {
 	// An attempt's archives are numbered from 1.
 	Number int32 `protobuf:"varint,1,opt,name=number" json:"number,omitempty"`
 	// Otherwise it holds collected files.
-	Checkpoint    bool   `protobuf:"varint,2,opt,name=checkpoint" json:"checkpoint,omitempty"`
-	Chunk         *Chunk `protobuf:"bytes,3,opt,name=chunk" json:"chunk,omitempty"`
-	Last          bool   `protobuf:"varint,4,opt,name=last" json:"last,omitempty"`
+	Checkpoint bool   `protobuf:"varint,2,opt,name=checkpoint" json:"checkpoint,omitempty"`
+	Chunk      *Chunk `protobuf:"bytes,3,opt,name=chunk" json:"chunk,omitempty"`
+	Last       bool   `protobuf:"varint,4,opt,name=last" json:"last,omitempty"`
+	// The task exited with an error after writing this checkpoint, so the one before is kept too.
+	Doubtful      bool `protobuf:"varint,5,opt,name=doubtful" json:"doubtful,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1098,6 +1099,13 @@ func (x *ArchivePart) GetChunk() *Chunk {
 func (x *ArchivePart) GetLast() bool {
 	if x != nil {
 		return x.Last
+	}
+	return false
+}
+
+func (x *ArchivePart) GetDoubtful() bool {
+	if x != nil {
+		return x.Doubtful
 	}
 	return false
 }
@@ -1351,8 +1359,10 @@ type Orders struct {
 	Register bool `protobuf:"varint,6,opt,name=register" json:"register,omitempty"`
 	// A shutdown began this long ago, and the node has nothing left to do. An agent that has been running since before
 	// then has its machine switched off, once for each shutdown_at.
-	ShutdownNs    int64 `protobuf:"varint,7,opt,name=shutdown_ns,json=shutdownNs" json:"shutdown_ns,omitempty"`
-	ShutdownAt    int64 `protobuf:"varint,8,opt,name=shutdown_at,json=shutdownAt" json:"shutdown_at,omitempty"`
+	ShutdownNs int64 `protobuf:"varint,7,opt,name=shutdown_ns,json=shutdownNs" json:"shutdown_ns,omitempty"`
+	ShutdownAt int64 `protobuf:"varint,8,opt,name=shutdown_at,json=shutdownAt" json:"shutdown_at,omitempty"`
+	// The server's disk is full. Output must wait, unless its share is being discarded.
+	Full          bool `protobuf:"varint,9,opt,name=full" json:"full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1441,6 +1451,13 @@ func (x *Orders) GetShutdownAt() int64 {
 		return x.ShutdownAt
 	}
 	return 0
+}
+
+func (x *Orders) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
 }
 
 type Terms struct {
@@ -2312,14 +2329,15 @@ const file_node_service_proto_rawDesc = "" +
 	"\aprinted\x18\r \x01(\v2\x0e.skep.v1.ChunkH\x00R\aprinted\x120\n" +
 	"\aarchive\x18\x0e \x01(\v2\x14.skep.v1.ArchivePartH\x00R\aarchive\x12\x1a\n" +
 	"\ahealthy\x18\x0f \x01(\bH\x00R\ahealthyB\x06\n" +
-	"\x04kind\"\x7f\n" +
+	"\x04kind\"\x9b\x01\n" +
 	"\vArchivePart\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x02 \x01(\bR\n" +
 	"checkpoint\x12$\n" +
 	"\x05chunk\x18\x03 \x01(\v2\x0e.skep.v1.ChunkR\x05chunk\x12\x12\n" +
-	"\x04last\x18\x04 \x01(\bR\x04last\"6\n" +
+	"\x04last\x18\x04 \x01(\bR\x04last\x12\x1a\n" +
+	"\bdoubtful\x18\x05 \x01(\bR\bdoubtful\"6\n" +
 	"\x05Ready\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x05R\x05calls\x12\x17\n" +
 	"\ainit_ns\x18\x02 \x01(\x03R\x06initNs\"g\n" +
@@ -2334,7 +2352,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\x05Chunk\x12'\n" +
 	"\x06stream\x18\x01 \x01(\x0e2\x0f.skep.v1.StreamR\x06stream\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xfe\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\x92\x02\n" +
 	"\x06Orders\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x03R\x05epoch\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x03R\bsequence\x12&\n" +
@@ -2345,7 +2363,8 @@ const file_node_service_proto_rawDesc = "" +
 	"\vshutdown_ns\x18\a \x01(\x03R\n" +
 	"shutdownNs\x12\x1f\n" +
 	"\vshutdown_at\x18\b \x01(\x03R\n" +
-	"shutdownAt\"e\n" +
+	"shutdownAt\x12\x12\n" +
+	"\x04full\x18\t \x01(\bR\x04full\"e\n" +
 	"\x05Terms\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12!\n" +
 	"\fheartbeat_ns\x18\x02 \x01(\x03R\vheartbeatNs\x12\x1d\n" +

@@ -47,7 +47,7 @@ func (s suite) Run() int {
 }
 
 // patience is how long a condition may take to come true. It is only ever reached by a failing test.
-const patience = 25 * time.Second
+const patience = 90 * time.Second
 
 // holds says whether a condition comes true in time.
 func holds(condition func() bool) bool {

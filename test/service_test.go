@@ -143,11 +143,12 @@ func TestWebhook(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		mac := hmac.New(sha256.New, []byte(secret))
 		fmt.Fprintf(mac, "%s.%s", r.Header.Get("Skep-Timestamp"), body)
-		if r.URL.Path != "/hook" || r.Header.Get("Skep-Signature") != "sha256="+hex.EncodeToString(mac.Sum(nil)) {
+		switch {
+		case r.URL.Path != "/hook" || r.Header.Get("Skep-Signature") != "sha256="+hex.EncodeToString(mac.Sum(nil)):
 			t.Errorf("%s was sent %v", r.URL, r.Header)
-		} else if !open.Load() {
+		case !open.Load():
 			http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
-		} else {
+		default:
 			events <- string(body)
 		}
 	}))

@@ -16,6 +16,7 @@ import (
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/client"
+	"github.com/skep/skep/internal/home"
 	"github.com/skep/skep/internal/ship"
 )
 
@@ -48,10 +49,11 @@ func TestFullDisk(t *testing.T) {
 	}
 	t.Cleanup(func() { must(t, exec.Command("umount", disk).Run()) })
 	s.server("--store", filepath.Join(disk, "db"))
-	s.start("agent")
+	s.start("agent", "--cpus", "2")
 	job := s.skep("submit", "--shell", "echo ran >> ran; "+gate+"; echo result")
 	s.running(job)
-	doomed := s.skep("submit", "--", "sleep", "600")
+	doomed := s.skep("submit", "--shell", "until [ -e talk ]; do sleep 0.02; done; echo much; touch talked; sleep 600")
+	s.running(doomed)
 
 	if os.WriteFile(filepath.Join(disk, "filler"), make([]byte, 4<<20), 0o600) == nil {
 		t.Fatal("the disk did not fill")
@@ -59,7 +61,10 @@ func TestFullDisk(t *testing.T) {
 	if submit := s.start("submit", "--", "true"); submit.wait() != 2 || !strings.Contains(submit.stderr.String(), "disk is full") {
 		t.Errorf("submit said: %s%s", &submit.stdout, &submit.stderr)
 	}
+	must(t, os.WriteFile(filepath.Join(s.dir, "talk"), nil, 0o600))
+	s.until("it has output", func() bool { return home.Exists(filepath.Join(s.dir, "talked")) })
 	s.skep("cancel", doomed)
+	s.fails("wait", doomed)
 	s.skep("rm", doomed)
 	s.openGate()
 	must(t, os.Remove(filepath.Join(disk, "filler")))

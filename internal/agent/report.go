@@ -2,6 +2,7 @@ package agent
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/skep/skep/api"
@@ -34,14 +35,19 @@ type mark struct {
 
 // report sends what the spools hold, as far as the server keeps up.
 func (a *agent) report() {
-	for a.stream != nil && len(a.stream.unstored) < maxUnstored {
+	for a.stream != nil && a.stream.heard && len(a.stream.unstored) < maxUnstored {
 		var events []*api.Event
 		var marks []mark
 		var size int64
 		// A map is walked from a random place, so no spool is always left for last.
 		for r := range a.runners {
-			from := r.sent
-			if some := r.unsent(a.stream.reportBytes - size); len(some) > 0 {
+			from, hold := r.sent, a.stream.full && !r.discarded
+			if r.heldBack = r.heldBack && hold; r.heldBack {
+				continue
+			}
+			if some := r.unsent(a.stream.reportBytes - size); hold && slices.ContainsFunc(some, func(e *api.Event) bool { return e.Bulk() != nil }) {
+				r.sent, r.endSent, r.heldBack = from, false, true // so that other shares' results still arrive
+			} else if len(some) > 0 {
 				events, marks = append(events, some...), append(marks, mark{r, r.sent, r.endSent})
 			}
 			if size += r.sent - from; size >= a.stream.reportBytes {

@@ -33,6 +33,8 @@ type runner struct {
 	login  *api.Login
 	user   string
 	limits cgroup.Limits
+	// discarded is set once nothing of its share is wanted. heldBack is while its output waits for room on the server.
+	discarded, heldBack bool
 	// A spent runner gets no further share.
 	spent bool
 

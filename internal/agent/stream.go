@@ -18,6 +18,9 @@ import (
 
 // stream is one connection to the server. Reports are delivered in order or it ends.
 type stream struct {
+	// heard is set once the server has said anything, and full while it says that its disk is.
+	heard, full bool
+
 	outbox chan *api.Report
 	cancel context.CancelCauseFunc
 	// unanswered counts the heartbeats since the server was last heard.
@@ -166,7 +169,7 @@ func (a *agent) receive(orders *api.Orders) {
 		return
 	}
 	s := a.stream
-	a.epoch, s.unanswered = orders.GetEpoch(), 0
+	a.epoch, s.unanswered, s.heard, s.full = orders.GetEpoch(), 0, true, orders.GetFull()
 	if terms := orders.GetTerms(); terms != nil {
 		a.agree(terms)
 	}
@@ -236,6 +239,7 @@ func (a *agent) obey(order *api.Order) (err error) {
 	case *api.Order_Release:
 		a.release(r)
 	case *api.Order_Stop:
+		r.discarded = order.GetDiscard()
 		r.stopWithin(order.GetGraceNs(), order.GetDiscard())
 		return nil
 	}

@@ -76,6 +76,7 @@ func Each(from io.Reader, visit func(*tar.Header, io.Reader) error) error {
 // gives each another name, or none to leave it out.
 func Extract(from io.Reader, dir string, rename func(string) string) (files, bytes int64, err error) {
 	var root *os.Root
+	sizes := map[string]int64{} // a later file replaces one of the same name
 	err = Each(from, func(header *tar.Header, contents io.Reader) (err error) {
 		name := path.Clean(header.Name)
 		if rename != nil {
@@ -90,14 +91,14 @@ func Extract(from io.Reader, dir string, rename func(string) string) (files, byt
 			}
 		}
 		if err == nil && header.Typeflag != tar.TypeDir {
-			files, bytes = files+1, bytes+header.Size
+			bytes, sizes[name] = bytes-sizes[name]+header.Size, header.Size
 		}
 		return cmp.Or(err, place(root, name, header, contents))
 	})
 	if root != nil {
 		_ = root.Close() // it is only a folder
 	}
-	return files, bytes, err
+	return int64(len(sizes)), bytes, err
 }
 
 func place(root *os.Root, name string, header *tar.Header, contents io.Reader) error {

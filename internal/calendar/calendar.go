@@ -24,7 +24,9 @@ type Window struct{ Start, End time.Time }
 
 func loadZone(name string) (*time.Location, error) {
 	location, err := time.LoadLocation(name)
-	if err != nil || name == "" || name == "Local" {
+	if err != nil || name == "Local" {
+		return nil, fmt.Errorf("there is no zone %.60q; give a name such as Europe/Vienna or UTC", name)
+	} else if name == "" {
 		return nil, errors.New("it needs a zone, by a name such as Europe/Vienna or UTC")
 	}
 	return location, nil

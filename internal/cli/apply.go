@@ -196,11 +196,12 @@ func getCommand() *cobra.Command {
 			for _, d := range declarations {
 				documents, texts = append(documents, spec.Document(d)), append(texts, strings.Join(spec.Lines(spec.Document(d)), "\n"))
 			}
-			if asJSON && len(args) == 2 {
+			switch {
+			case asJSON && len(args) == 2:
 				return printJSON(documents[0])
-			} else if asJSON {
+			case asJSON:
 				return printJSON(orEmpty(documents))
-			} else if len(texts) > 0 {
+			case len(texts) > 0:
 				_, err = fmt.Println(strings.Join(texts, "\n---\n"))
 			}
 			return err

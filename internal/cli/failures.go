@@ -135,7 +135,8 @@ func describeEnd(attempt *api.Attempt) string {
 	switch attempt.GetOutcome() {
 	case api.Outcome_OUTCOME_EXITED, api.Outcome_OUTCOME_TIMED_OUT, api.Outcome_OUTCOME_SETUP_FAILED,
 		api.Outcome_OUTCOME_RAISED, api.Outcome_OUTCOME_OUT_OF_MEMORY:
-		return describeResult(attempt) + " on node " + attempt.GetNode()
+		result, remark, remarked := strings.Cut(describeResult(attempt), "; ")
+		return result + " on node " + attempt.GetNode() + map[bool]string{true: "; "}[remarked] + remark
 	case api.Outcome_OUTCOME_CRASHED:
 		return "on node " + attempt.GetNode() + ", " + describeResult(attempt)
 	default:

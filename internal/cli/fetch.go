@@ -48,7 +48,7 @@ func fetch(ctx context.Context, c *client.Client, request *api.ReadFilesRequest,
 	case job.GetLast() == 0 && len(job.GetSpec().GetCollect()) == 0:
 		return fmt.Errorf("job %d has no --collect; `skep status %[1]d` shows any folder that was kept for it", job.GetId())
 	default:
-		return &exit{exitFailed, fmt.Errorf("job %d has brought back no files; --collect takes those that a task writes, when it ends", job.GetId())}
+		return &exit{exitFailed, fmt.Errorf("job %d has brought back no files; --collect takes those that match and that a task has written, when it ends", job.GetId())}
 	}
 	if job.GetEndedAt() == 0 && request.Index == nil {
 		say("job %d has not ended, so more may come", job.GetId())

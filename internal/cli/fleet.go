@@ -70,10 +70,15 @@ func nodeDrainCommand() *cobra.Command {
 	closure := &api.Closure{Kind: api.ClosureKind_CLOSURE_KIND_DRAINING}
 	command := closeCommand("drain", "Empty nodes: tasks that checkpoint move now, and the rest finish or move at the deadline", closure,
 		func(ctx context.Context, c *client.Client, names []string) error {
-			for pause := (client.Backoff{}); wait; pause.Wait(ctx, time.Second) {
+			for began, pause := time.Now(), (client.Backoff{}); wait; pause.Wait(ctx, time.Second) {
 				listed, err := client.Call(ctx, c, c.ListNodes, &api.ListNodesRequest{})
-				if err != nil || !slices.ContainsFunc(listed.GetNodes(), func(n *api.Node) bool { return n.GetShares() > 0 && slices.Contains(names, n.GetName()) }) {
+				i := slices.IndexFunc(listed.GetNodes(), func(n *api.Node) bool { return n.GetShares() > 0 && slices.Contains(names, n.GetName()) })
+				if i < 0 {
 					return err
+				} else if node := listed.GetNodes()[i]; !began.IsZero() && time.Since(began) > 2*time.Second {
+					began = time.Time{}
+					say("waiting for %s on node %s%s", spec.Count(node.GetShares(), "share"), node.GetName(),
+						map[bool]string{true: "; a paused task, or a service with nowhere to go, leaves only at a --deadline"}[closure.GetDeadlineAt() == 0])
 				}
 			}
 			return nil
@@ -85,7 +90,17 @@ func nodeDrainCommand() *cobra.Command {
 
 func nodeResumeCommand() *cobra.Command {
 	return nodesCommand("resume", "End nodes' cordon, drain or quarantine", "resumed", func(ctx context.Context, c *client.Client, choice *api.NodeChoice) (*api.NodeNames, error) {
-		return client.Call(ctx, c, c.CloseNodes, &api.CloseNodesRequest{Nodes: choice})
+		nodes, err := client.Call(ctx, c, c.CloseNodes, &api.CloseNodesRequest{Nodes: choice})
+		if err != nil {
+			return nil, err
+		}
+		listed, err := client.Call(ctx, c, c.ListNodes, &api.ListNodesRequest{})
+		for _, node := range listed.GetNodes() {
+			if closure := node.GetClosure(); closure != nil && slices.Contains(nodes.GetNames(), node.GetName()) {
+				say("node %s still takes no work (%s: %s)", node.GetName(), closure.GetKind().Word(), printable(closure.GetReason()))
+			}
+		}
+		return nodes, err
 	})
 }
 

@@ -164,7 +164,15 @@ func newResourcesJSON(r *api.Resources) resourcesJSON {
 }
 
 func showResources(r *api.Resources) string {
-	return cmp.Or(strings.Join(spec.Lines(spec.Entries(r.ProtoReflect())), ", "), none)
+	var parts []string
+	for _, entry := range spec.Entries(r.ProtoReflect()) {
+		if bytes := map[string]int64{"mem": r.GetMemory(), "disk": r.GetDisk()}[entry.Key]; bytes > 0 {
+			parts = append(parts, entry.Key+": "+spec.FormatSize(bytes))
+		} else {
+			parts = append(parts, spec.Lines(spec.Mapping{entry})...)
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), none)
 }
 
 func jsonTime(at int64) *time.Time {

@@ -90,7 +90,7 @@ func (l *serviceLog) print(ctx context.Context, c *client.Client, job int64) err
 				out = append(out, piece.GetData()...)
 			} else if l.instance == 0 {
 				const longest = 64 << 10
-				data := append(unfinished[n], piece.GetData()...)
+				data := slices.Concat(unfinished[n], piece.GetData())
 				unfinished[n] = nil
 				for line := range bytes.Lines(data) {
 					if text, whole := bytes.CutSuffix(line, []byte("\n")); whole || len(line) > longest {

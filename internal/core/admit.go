@@ -28,6 +28,9 @@ func (c *Core) admissible(name string, job *api.JobSpec, tasks int64) (notice st
 		return "", forbidden(err)
 	}
 	notice, err = c.checkPossible(name, job, tasks)
+	if notice == "" && job.GetWarnSignal() != "" && job.GetTimeLimitNs() == 0 {
+		notice = "it has no --time, so --warn has nothing to come before"
+	}
 	if over := job.GetSpread(); notice == "" && over != "" && over != sched.OverNodes && !slices.ContainsFunc(c.nodes.Values(), func(n *Node) bool { return n.entry.Labels[over] != "" }) {
 		notice = fmt.Sprintf("no node has a label %.100q to spread over; --spread node spreads over nodes", over)
 	}

@@ -25,6 +25,9 @@ type Changes struct {
 	Archives []Archive
 	// Discards are tasks whose checkpoints are of no more use. They come after Archives.
 	Discards []Tasks
+	// FallBacks give up the later of two checkpoints. Redone are jobs that start afresh, without any of their files.
+	FallBacks []Tasks
+	Redone    []int64
 	// Removed are jobs whose steps are removed with them.
 	Removed []*Job
 	// Brakes is nil unless they have changed.

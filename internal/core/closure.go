@@ -48,7 +48,7 @@ func (c *Core) ChooseNodes(choice *api.NodeChoice) ([]*Node, error) {
 		return pool != nil && !pool.Holds(node.entry.Pool.Name)
 	})
 	if len(nodes) == 0 {
-		return nil, notFound("no node is in that pool and has those labels; `skep node list` shows them")
+		return nil, notFound("no node is as those flags say; `skep node list` shows them")
 	}
 	return nodes, nil
 }

@@ -56,6 +56,10 @@ func (c *Core) accept(job *Job, bytes int64, steps ...*Job) {
 // Cancel ends a job early. Results that it already has are kept. With keep so are its checkpoints, and running tasks
 // save theirs and have their files collected.
 func (c *Core) Cancel(job *Job, keep bool) {
+	if job.EndedAt != 0 && job.Halt == api.State_STATE_CANCELLED {
+		c.revive(job)
+		c.discard(job, 0, job.Total, keep) // it may have been stopped
+	}
 	c.cancel(job, keep, map[bool]string{true: "it was stopped", false: "it was cancelled"}[keep])
 }
 

@@ -156,12 +156,15 @@ func (c *Core) judge(job *Job, i int, past Past) {
 }
 
 func (c *Core) doom(job *Job, reason string, unneeded bool) {
+	if job.halted() {
+		return // and so is all within it
+	}
 	for _, each := range c.tree(job) {
 		if each.halted() || each.EndedAt != 0 {
 			continue
 		}
 		if each.Doomed = true; unneeded && !each.Spec.GetHasSteps() {
-			each.Skipped = each.queued()
+			each.Skipped += each.queued()
 		}
 		c.halt(each, api.State_STATE_CANCELLED, reason)
 	}

@@ -54,6 +54,9 @@ func (c *Core) loseBatch(share *Share, batch Batch, origin *Origin, why string, 
 func (c *Core) loseAttempt(share *Share, task Batch, again Waiting, attempt *api.Attempt, blamed bool) {
 	again.Attempts++
 	again.Avoid = share.Node
+	if task.SavedAt != 0 {
+		again.LostOn = nil // it has got further, so it is not what takes its nodes down
+	}
 	if blamed {
 		again.LostOn = append(slices.Clip(again.LostOn), share.Node)
 	}

@@ -12,6 +12,8 @@ type Retry struct {
 	Edit *api.Edit
 	// Whole is set if even those that had succeeded are among them.
 	Whole bool
+	// FallBack is set if they are to resume from the earlier of two checkpoints.
+	FallBack bool
 
 	tasks  []Span
 	failed int64
@@ -62,9 +64,16 @@ func (c *Core) Retry(named *Job, key string, retries ...*Retry) error {
 		job := retry.Job
 		job.Sealed = job.Sealed || job.Spec.GetOpen() && !job.open() // its client has gone, and will not be back to seal it
 		c.replaceSpec(job, specs[i])
+		// It does not escape the pause of a parent that is still live.
+		pause := unpaused
+		for above := c.jobs[job.Parent]; above != nil && pause == unpaused; above = c.jobs[above.Parent] {
+			if above.EndedAt == 0 {
+				pause = above.Pause
+			}
+		}
 		for above := job; above != nil && (above == job || above.EndedAt != 0 || above.halted()); above = c.jobs[above.Parent] {
 			if above.EndedAt != 0 {
-				above.Blocked, above.Pause = above.graph != nil, unpaused
+				above.Blocked, above.Pause = above.graph != nil, pause
 				c.enterOrigin(above)
 			}
 			above.Halt, above.Reason, above.Doomed, above.EndedAt = api.State_STATE_UNSPECIFIED, "", false, 0
@@ -80,13 +89,16 @@ func (c *Core) Retry(named *Job, key string, retries ...*Retry) error {
 
 func (c *Core) reopen(retry *Retry) {
 	job := retry.Job
-	if job.Failed, job.Skipped = job.Failed-retry.failed, 0; retry.Whole {
+	if job.Failed, job.Skipped = job.Failed-retry.failed, max(job.Skipped-retry.Count(), 0); retry.Whole {
 		job.Succeeded = 0
 		delete(c.pending.past, job.ID)
-		c.discard(job, 0, job.Total, false)
+		c.pending.Redone = append(c.pending.Redone, job.ID)
 	}
 	for _, tasks := range retry.tasks {
 		c.enqueue(job, Waiting{Span: tasks, Awaits: job.awaited()})
+		if retry.FallBack {
+			c.pending.FallBacks = append(c.pending.FallBacks, Tasks{job.ID, tasks.First, tasks.Count})
+		}
 		if tasks.Attempts > 0 || job.workers != nil {
 			c.pending.Reopened = append(c.pending.Reopened, Reopened{Job: job.ID, First: tasks.First, Count: tasks.Count, Succeeded: retry.Whole})
 		}

@@ -204,10 +204,15 @@ func (c *Core) stopShare(share *Share, discard bool) {
 	c.orderStop(share.node, share.ID)
 }
 
+// Discarded says whether it is being ended, and nothing of its tasks is wanted.
+func (s *Share) Discarded() bool {
+	return s.Stopping && !slices.ContainsFunc(s.Batches, func(b Batch) bool { return !b.Discarded })
+}
+
 func (c *Core) orderStop(node *Node, id int64) {
 	share := c.shares[id]
 	order := &api.Order{Share: id, Kind: &api.Order_Stop{Stop: true}}
-	if order.Discard = share == nil || !slices.ContainsFunc(share.Batches, func(b Batch) bool { return !b.Discarded }); share != nil && share.hurried {
+	if order.Discard = share == nil || share.Discarded(); share != nil && share.hurried {
 		order.GraceNs = maxEvictionGrace
 	}
 	c.order(node, nil, order)

@@ -25,6 +25,13 @@ func calendarOf(d *api.Downtime) (*calendar.Calendar, error) {
 	return calendar.New(d.GetFrom(), d.GetTo(), d.GetDays(), d.GetZone())
 }
 
+// Over says whether a valid downtime has no window left.
+func Over(d *api.Downtime, now time.Time) bool {
+	calendar, _ := calendarOf(d)
+	_, more := calendar.Next(now)
+	return !more
+}
+
 func validateDowntime(d *api.Downtime) error {
 	_, err := calendarOf(d)
 	switch {

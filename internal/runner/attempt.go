@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/skep/skep/api"
@@ -26,6 +27,7 @@ type attempt struct {
 	// unsaved is why something could not be sent. fruitless is set if its last periodic checkpoint changed nothing.
 	unsaved   error
 	fruitless bool
+	savedSum  uint64
 }
 
 func (r *runner) newAttempt(s *share, task *api.Slice) *attempt {
@@ -67,13 +69,22 @@ func (a *attempt) run(b *batch, values []string) *api.Attempt {
 	if problem := b.GetError(); problem != "" {
 		err = errors.New(problem)
 	} else if err == nil && b.GetProvided() {
-		err = s.unpack(a.task, nil)
+		err = s.unpack(a.task, func(name string) string { return map[bool]string{false: name}[strings.HasPrefix(name, collectedPart)] })
 	}
 	if err != nil {
 		return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
 	}
 	if a.collection = newCollection(s.dir, s.command.Globs(item)); s.private {
 		defer a.collection.tidy(s.dir)
+		// In a folder that outlasts its attempts they would still be there, and the task may append to them.
+		if b.GetProvided() && s.spec.GetCheckpoint() && len(s.spec.GetCollect()) > 0 {
+			if err := a.collection.restore(Provision(s.desk, a.task), s.dir); err != nil {
+				return failToStart(api.Outcome_OUTCOME_NOT_STARTED, err)
+			}
+		}
+	}
+	if b.GetProvided() {
+		s.discardProvision(a.task)
 	}
 	return a.execute(launch{program: program, arguments: arguments, environment: slices.Concat(s.environment, variables, []string{
 		"SKEP_TASK=" + strconv.FormatInt(item.Index, 10),
@@ -125,7 +136,7 @@ func (a *attempt) execute(l launch) *api.Attempt {
 	for again := true; again; {
 		c.family, c.asking, c.told, c.gone = family{runner: a.runner, exit: -1}, nil, false, false
 		c.result.CpuTimeNs, c.result.PeakMemory = used.CpuTimeNs, used.PeakMemory
-		if a.share.spec.GetCheckpointEveryNs() > 0 {
+		if a.share.spec.GetCheckpoint() {
 			c.checkpointWas = list(a.share.checkpointDir(), ".").settle()
 		}
 		if err := c.start(a.share, l, c.outputs[0].pipe[1], stderr); err != nil {

@@ -50,6 +50,7 @@ func (w *worker) layCall(c *call, b *batch) error {
 		}
 		return ""
 	}))
+	s.discardProvision(c.slice())
 	if c.saving.was = list(c.saving.dir, ".").settle(); err != nil {
 		w.clearCall(c)
 	}

@@ -4,10 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/maphash"
+	"io"
 	"maps"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/process"
@@ -24,6 +31,8 @@ type asking struct {
 	// cutOff are the files in the folder that were being written by processes which the signal ends on the spot.
 	cutOff listing
 }
+
+var crashes = []syscall.Signal{syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGABRT, syscall.SIGILL, syscall.SIGFPE, syscall.SIGKILL}
 
 func (s *share) checkpointDir() string { return filepath.Join(s.desk, checkpointPart) }
 
@@ -71,6 +80,10 @@ func (c *child) saveCheckpoint() (changed bool, err error) {
 	if c.ending.Killed || c.outOfMemory() {
 		return true, errors.New("it was killed before it had exited")
 	}
+	// A shell passes the signal that killed its child on in its status.
+	if killer := syscall.Signal(c.result.GetExitCode() - 128); slices.Contains(crashes, killer) {
+		return true, errors.New("it was killed by " + unix.SignalName(killer) + " before it had exited")
+	}
 	for name, was := range c.asking.cutOff {
 		if now, there := present[name]; there && now == was {
 			return true, fmt.Errorf("the signal cut off the writing of %.200s", name)
@@ -79,8 +92,32 @@ func (c *child) saveCheckpoint() (changed bool, err error) {
 	if len(present) == 0 {
 		return false, nil
 	}
-	c.announce()
-	return !maps.Equal(present, c.checkpointWas), a.send(true, dir, present.names())
+	// One that writes the same again has saved nothing new.
+	if changed = !maps.Equal(present, c.checkpointWas); changed && c.asking.periodic {
+		sum := checksum(dir, present.names())
+		changed, a.savedSum = sum != a.savedSum, sum
+	}
+	if changed {
+		c.announce()
+		a.doubtful = c.result.GetExitCode() != 0
+		err = a.send(true, dir, present.names())
+	}
+	return changed, err
+}
+
+var checksumSeed = maphash.MakeSeed()
+
+func checksum(dir string, names []string) uint64 {
+	var sum maphash.Hash
+	sum.SetSeed(checksumSeed)
+	for _, name := range names {
+		sum.WriteString(name)
+		if file, err := os.OpenFile(filepath.Join(dir, name), os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0); err == nil {
+			_, _ = io.Copy(&sum, file) // a folder has no contents
+			_ = file.Close()
+		}
+	}
+	return sum.Sum64()
 }
 
 // keep sends what the task leaves, now that its processes have gone. It says whether it should start again in place.

@@ -27,6 +27,8 @@ const (
 	checkpointPart = "checkpoint"
 	inputsPart     = "inputs"
 	progressPart   = "progress"
+	// collectedPart is provided too, and goes into the working folder.
+	collectedPart = "collected/"
 )
 
 // Provision is the file beside a desk in which the agent puts what a task starts from. A share's number in
@@ -56,13 +58,14 @@ func (r *runner) layDesk(s *share) (err error) {
 	}
 	if r.deskUsed = s.getenv("SKEP_INPUTS") != "" || s.spec.GetCheckpoint() || s.spec.GetWorker(); r.deskUsed {
 		err = errors.Join(err, os.Mkdir(filepath.Join(s.desk, inputsPart), 0o700), os.Mkdir(filepath.Join(s.desk, checkpointPart), 0o700), s.unpack(&api.Slice{Batch: s.id()}, nil))
+		s.discardProvision(&api.Slice{Batch: s.id()})
 	}
 	return err
 }
 
 // unpack takes what was provided, if anything was, onto the desk.
 func (s *share) unpack(task *api.Slice, rename func(string) string) error {
-	file, err := os.OpenFile(Provision(s.desk, task), os.O_RDWR, 0)
+	file, err := os.Open(Provision(s.desk, task))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -72,8 +75,11 @@ func (s *share) unpack(task *api.Slice, rename func(string) string) error {
 	if _, _, err = archive.Extract(file, s.desk, rename); err != nil {
 		return fmt.Errorf("its checkpoint or inputs cannot be unpacked: %w", err)
 	}
-	return file.Truncate(0) // only the agent can remove it, and does so later
+	return nil
 }
+
+// discardProvision frees the space of what has been unpacked. Only the agent can remove the file, and does so later.
+func (s *share) discardProvision(task *api.Slice) { _ = os.Truncate(Provision(s.desk, task), 0) }
 
 // clearTask takes away what was one task's own.
 func (s *share) clearTask() {

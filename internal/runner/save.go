@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -80,6 +81,8 @@ type saver struct {
 	savedAt time.Time
 	// discarded is set once nothing of it is wanted.
 	discarded bool
+	// doubtful is set if the task exited with an error after its last checkpoint.
+	doubtful bool
 }
 
 // partWriter cuts an archive into events.
@@ -97,7 +100,7 @@ var (
 )
 
 func (w *partWriter) emit(last bool) {
-	part := &api.ArchivePart{Number: w.sent, Checkpoint: w.checkpoint, Chunk: &api.Chunk{Offset: w.offset, Data: w.pending}, Last: last}
+	part := &api.ArchivePart{Number: w.sent, Checkpoint: w.checkpoint, Chunk: &api.Chunk{Offset: w.offset, Data: w.pending}, Last: last, Doubtful: w.doubtful}
 	w.runner.emit(&api.Event{Share: w.shareID, Tasks: w.task, Kind: &api.Event_Archive{Archive: part}})
 	w.offset, w.pending = w.offset+int64(len(w.pending)), w.pending[:0]
 }
@@ -150,6 +153,23 @@ func newCollection(dir string, globs []string) collection {
 	}
 	older := list(dir, globs...).settle()
 	return collection{globs: globs, known: older, older: older}
+}
+
+// restore puts back what earlier attempts have collected, from a file that may not be there.
+func (c *collection) restore(provision, dir string) error {
+	file, err := os.Open(provision)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, _, err = archive.Extract(file, dir, func(name string) string {
+		rest, ok := strings.CutPrefix(name, collectedPart)
+		return map[bool]string{true: rest}[ok]
+	})
+	c.known = list(dir, c.globs...).settle()
+	return err
 }
 
 // collect sends the files that the task has written since, and counts them.

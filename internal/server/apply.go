@@ -168,6 +168,18 @@ func (s *step) effects(next *policy.Revision) (effects []string) {
 			}
 		}
 	}
+	for _, change := range next.Changes {
+		for _, name := range change.GetAfter().GetDowntime().GetNodes() {
+			if _, err := s.core.Node(name); err != nil {
+				say("downtime %s names node %s, and none of that name has joined", change.GetAfter().GetName(), name)
+			}
+		}
+		if d := change.GetAfter().GetDowntime(); d != nil && policy.Over(d, time.Now()) {
+			say("downtime %s is already over", change.GetAfter().GetName())
+		} else if d != nil && d.GetFrom() == d.GetTo() {
+			say("downtime %s lasts a whole day each time", change.GetAfter().GetName())
+		}
+	}
 	groups := map[string]bool{}
 	for _, user := range next.Users() {
 		for _, group := range user.GetGroups() {

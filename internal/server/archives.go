@@ -71,6 +71,11 @@ func (s *Server) Provide(ctx context.Context, request *api.ProvideRequest, strea
 		if request.Position == nil {
 			return nil
 		}
+		if job.Spec.GetCheckpoint() && len(job.Spec.GetCollect()) > 0 {
+			if err := b.addTask(ctx, &job, request.GetPosition(), "collected", false); err != nil {
+				return err
+			}
+		}
 		return b.addTask(ctx, &job, request.GetPosition(), "checkpoint", true)
 	})
 }

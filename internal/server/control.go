@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"connectrpc.com/connect"
+
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
@@ -40,6 +42,9 @@ func (s *Server) act(ctx context.Context, id int64, action string, edit *api.Edi
 		// An instance can be cancelled, which replaces it, and a version that has ended can be removed.
 		if err == nil && action != cancelTask && (action != removeJob || job.EndedAt == 0) {
 			err = step.core.Governed(job)
+		}
+		if err == nil && job.Parent != 0 && slices.ContainsFunc(edit.GetFields(), func(field string) bool { return field == "readers" || field == "controllers" || field == "project" }) {
+			err = invalid(errors.New("project, reader and controller are for the whole job, not for one of its steps"))
 		}
 		if err == nil {
 			err = act(step, job)
@@ -129,6 +134,22 @@ func (s *Server) Set(ctx context.Context, request *api.SetRequest) (*api.Job, er
 
 // Remove cancels a job and deletes all that is stored of it.
 func (s *Server) Remove(ctx context.Context, request *api.GetJobRequest) (*api.RemoveResponse, error) {
+	job, err := s.job(ctx, request.GetJob())
+	if err != nil {
+		return nil, err
+	}
+	followers, err := s.store.Followers(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	for _, follower := range followers {
+		needs := func(after *api.After) bool {
+			return after.GetFolder() != "" && after.GetJob() >= job.ID && after.GetJob() <= max(job.ID, job.Last)
+		}
+		if follower.State().Live() && follower.User == job.User && job.EndedAt != 0 && slices.ContainsFunc(follower.Spec.GetAfter(), needs) {
+			return nil, connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("job %d follows job %d, and still needs its files; wait for that, or cancel it", follower.ID, job.ID))
+		}
+	}
 	return &api.RemoveResponse{}, s.act(ctx, request.GetJob(), removeJob, nil, func(step *step, job *core.Job) error { return step.core.Remove(job) })
 }
 

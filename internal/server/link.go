@@ -74,7 +74,7 @@ func (s *Server) Attach(ctx context.Context, stream *connect.BidiStream[api.Repo
 			epoch, spoke, err = mail.Orders.GetEpoch(), true, s.send(l, stream, mail)
 		case <-quiet.C:
 			if !spoke && epoch != 0 {
-				err = stream.Send(&api.Orders{Epoch: epoch})
+				err = stream.Send(&api.Orders{Epoch: epoch, Full: s.space.short.Load()})
 			}
 			spoke = false
 		}
@@ -154,7 +154,7 @@ func (s *Server) report(l *link, report *api.Report) error {
 	})
 }
 
-// spare refuses a report with output while the disk is full, so that the output waits on its node. That of removed jobs
+// spare refuses a report with output while the disk is full, so that the output waits on its node. That of cancelled jobs
 // is dropped instead, or they could never end and make room.
 func (s *Server) spare(ctx context.Context, report *api.Report) error {
 	bulky := func(event *api.Event) bool { return event.Bulk() != nil }
@@ -164,7 +164,7 @@ func (s *Server) spare(ctx context.Context, report *api.Report) error {
 	return s.loop.do(ctx, func(step *step) error {
 		report.Events = slices.DeleteFunc(report.Events, func(event *api.Event) bool {
 			share := step.core.Share(event.GetShare())
-			return bulky(event) && (share == nil || step.core.Job(share.JobID).Removed)
+			return bulky(event) && (share == nil || share.Discarded() || step.core.Job(share.JobID).Removed)
 		})
 		if slices.ContainsFunc(report.GetEvents(), bulky) {
 			return errDiskFull
@@ -196,7 +196,7 @@ func (s *Server) send(l *link, stream *connect.BidiStream[api.Report, api.Orders
 			orders, size = nil, 0
 		}
 	}
-	mail.Orders.Orders = orders
+	mail.Orders.Orders, mail.Orders.Full = orders, s.space.short.Load()
 	return stream.Send(mail.Orders)
 }
 

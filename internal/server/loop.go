@@ -104,7 +104,9 @@ func (l *loop) run(ctx context.Context) {
 		}
 		err := l.cycle(group)
 		for _, r := range group {
-			if err != nil {
+			if store.IsFull(err) {
+				r.err = errDiskFull
+			} else if err != nil {
 				r.err = connect.NewError(connect.CodeInternal, fmt.Errorf("the server cannot write to its store: %w", err))
 			}
 			close(r.done)
@@ -173,7 +175,7 @@ func (l *loop) publish(changes *store.Commit) {
 	if len(changes.Declared) > 0 {
 		offer(l.server.hooked, struct{}{})
 	}
-	if len(changes.Discards)+len(changes.Declared) > 0 || slices.ContainsFunc(changes.Archives, func(a core.Archive) bool { return a.GetLast() && a.GetCheckpoint() }) {
+	if len(changes.Discards)+len(changes.Redone)+len(changes.FallBacks)+len(changes.Declared) > 0 || slices.ContainsFunc(changes.Archives, func(a core.Archive) bool { return a.GetLast() && a.GetCheckpoint() }) {
 		offer(l.server.obsolete, struct{}{})
 	}
 	for _, node := range changes.Nodes {

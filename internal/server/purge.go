@@ -123,7 +123,7 @@ func (s *Server) purgeRemoved(ctx context.Context) error {
 func (s *Server) rotate(ctx context.Context, id int64) error {
 	job, err := s.store.Job(ctx, id)
 	if err != nil || job.Logged <= job.Spec.GetMaxOutput() {
-		return nil //nolint:nilerr // if it is still there, its next output brings it back
+		return nil // if it is still there, its next output brings it back
 	}
 	rotation, err := s.store.Rotation(ctx, id, job.Logged-job.Spec.GetMaxOutput()/10*9)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/auth"
 	"github.com/skep/skep/internal/core"
 	"github.com/skep/skep/internal/spec"
 	"github.com/skep/skep/internal/store"
@@ -33,7 +34,10 @@ func (s *Server) Retry(ctx context.Context, request *api.RetryRequest) (*api.Ret
 	if request.GetKey() != "" && named.RetryKey == request.GetKey() {
 		return &api.RetryResponse{Tasks: max(named.Waiting+named.Running, 1)}, nil
 	}
-	r := &retrial{server: s, jobs: map[int64]*core.Job{}, followers: map[int64][]follower{}, retries: map[int64]*core.Retry{}, affected: map[int64]bool{}}
+	r := &retrial{
+		server: s, jobs: map[int64]*core.Job{}, followers: map[int64][]follower{}, retries: map[int64]*core.Retry{}, included: map[inclusion]bool{},
+		affected: map[int64]bool{},
+	}
 	if err := r.begin(ctx, named, request.Index); err != nil {
 		return nil, err
 	}
@@ -60,6 +64,12 @@ type retrial struct {
 	retries   map[int64]*core.Retry
 	// affected has the jobs whose followers were considered, and whether even their successes run again.
 	affected map[int64]bool
+	included map[inclusion]bool
+}
+
+type inclusion struct {
+	job             int64
+	whole, unneeded bool
 }
 
 type follower struct {
@@ -99,7 +109,9 @@ func (r *retrial) read(ctx context.Context, root *core.Job) error {
 	for _, step := range steps {
 		r.jobs[step.ID] = step
 	}
-	for _, job := range append(steps, slices.DeleteFunc(others, func(job *core.Job) bool { return !job.Doomed || job.User != root.User })...) {
+	for _, job := range append(steps, slices.DeleteFunc(others, func(job *core.Job) bool {
+		return !job.Doomed || job.User != root.User || caller(ctx).permit(r.server.policy.Load(), auth.Control, objectOf(job)) != nil
+	})...) {
 		for _, after := range job.Spec.GetAfter() {
 			if id := after.GetJob(); id >= root.ID && id <= max(root.ID, root.Last) {
 				r.followers[id] = append(r.followers[id], follower{job, after.GetWhen()})
@@ -111,8 +123,16 @@ func (r *retrial) read(ctx context.Context, root *core.Job) error {
 
 // include adds a job's tasks that did not succeed or, with whole, all. Steps that were not needed count only with unneeded.
 func (r *retrial) include(ctx context.Context, job *core.Job, whole, unneeded bool) error {
+	if r.included[inclusion{job.ID, whole, unneeded}] {
+		return nil
+	}
+	r.included[inclusion{job.ID, whole, unneeded}] = true
 	for id := job.ID; id <= max(job.ID, job.Last); id++ {
 		each := r.jobs[id]
+		if whole && each.Last == 0 && each.StartedAt != 0 && each.EndedAt == 0 && !each.Blocked {
+			return connect.NewError(connect.CodeFailedPrecondition,
+				fmt.Errorf("step %s is running on what a retry would replace; `skep wait %d` or `skep stop %[2]d`, then retry", each.Spec.GetStep(), id))
+		}
 		whole := whole && each.EndedAt != 0 && each.Succeeded > 0
 		if known := r.retries[id]; each.Last != 0 || each.Unneeded() && !unneeded || known != nil && (known.Whole || !whole) {
 			continue
@@ -188,7 +208,7 @@ func (r *retrial) apply(step *step, named *core.Job, request *api.RetryRequest) 
 			return 0, jobError(id, err)
 		}
 		if id >= named.ID && id <= max(named.ID, named.Last) {
-			retry.Edit = editFor(retry.Job, named, request.GetEdit())
+			retry.Edit, retry.FallBack = editFor(retry.Job, named, request.GetEdit()), request.GetEarlierCheckpoint()
 		}
 		for above := id; above != 0 && !recalled[above]; above = r.jobs[above].Parent {
 			if recalled[above], err = true, step.recall(r.jobs[above]); err != nil {

@@ -105,6 +105,10 @@ func (s *Server) prepare(sub *submission, user string, request *api.SubmitReques
 		if i > 0 {
 			command = commands[i-1]
 		}
+		// A parent's files and counts hold those of its steps.
+		if own, whole := step.GetSpec(), request.GetSpec(); !proto.Equal(own.Audience(), whole.Audience()) {
+			return invalid(fmt.Errorf("step %s: project, reader and controller are for the whole job", own.GetStep()))
+		}
 		step.Spec.Origin, step.Spec.Version = nil, 0
 		key := fmt.Sprintf("%v %q", step.GetEnvFromNode(), step.GetSet())
 		if hashes[key] == "" {

@@ -42,7 +42,7 @@ func NewCommand(job *api.JobSpec) (*Command, error) {
 		c.script, err = tasks.parseScript(job.GetShell())
 		return c, err
 	case len(arguments) == 0 || arguments[0] == "":
-		return nil, errors.New("there is no command; put it after --, or give --shell LINE")
+		return nil, errors.New("there is no command; put it after --, or give --shell LINE, or in a file `command:` or `shell:`")
 	}
 	for _, argument := range job.GetCommand() {
 		parsed, err := tasks.parse(argument)

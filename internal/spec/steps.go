@@ -33,6 +33,9 @@ func follow(when api.When) func(*Draft, string) error {
 			return errors.New("it is empty")
 		}
 		for _, name := range names {
+			if len(d.follows) < 100 && slices.ContainsFunc(d.follows, func(f following) bool { return f.name == name }) {
+				return fmt.Errorf("it follows %.100s twice; to follow it however it ends, there is after_any", name)
+			}
 			d.follows = append(d.follows, following{name, when})
 		}
 		return nil
@@ -154,12 +157,15 @@ func (f *flattening) addSteps(parent *Draft, round int64, inOrder bool) error {
 			return err
 		}
 	}
-	for i, d := range parent.steps {
+	last := ""
+	for _, d := range parent.steps {
 		job, follows := f.steps[places[d.job.GetName()]].GetSpec(), d.follows
-		if inOrder && i > 0 {
-			if last := parent.steps[i-1].job.GetName(); !slices.ContainsFunc(follows, func(f following) bool { return f.name == last }) {
+		// A step for a failure stands beside the order, or all after it would run only then.
+		if inOrder && !slices.ContainsFunc(follows, func(f following) bool { return f.when == api.When_WHEN_FAILED }) {
+			if last != "" && !slices.ContainsFunc(follows, func(f following) bool { return f.name == last }) {
 				follows = append(slices.Clip(follows), following{name: last})
 			}
+			last = d.job.GetName()
 		}
 		for _, followed := range follows {
 			place, found := places[followed.name]

@@ -78,6 +78,8 @@ func validateSaving(job *api.JobSpec) error {
 		return errors.New("a gang's tasks cannot start again one by one, so it takes no --checkpoint-every")
 	case len(job.GetCollect()) > 0 && job.GetWorker():
 		return errors.New("a worker's calls bring back their answers, so it takes no --collect")
+	case job.GetWarnSignal() != "" && job.GetTimeLimitNs() != 0 && job.GetWarnNs() >= job.GetTimeLimitNs():
+		return errors.New("--warn must be for less than --time, or the task would get the signal as it starts")
 	case job.GetWarnNs() < 0 || job.GetWarnNs() > int64(MaxDuration) || job.GetWarnSignal() != "" && job.GetWorker():
 		return errors.New("--warn is for commands, and for at most ten years before their limit")
 	}

@@ -33,8 +33,7 @@ func readYAML(file string, stdin io.Reader, limit int64) (bodies []*yaml.Node, e
 		var document yaml.Node
 		err = decoder.Decode(&document)
 		if syntaxErr, ok := errors.AsType[*yaml.LoadError](err); ok {
-			advice := map[bool]string{true: "; text that begins with * must be quoted"}[strings.HasPrefix(syntaxErr.Message, "unknown anchor")]
-			return nil, fmt.Errorf("line %d: %s%s", syntaxErr.Mark.Line, syntaxErr.Message, advice)
+			return nil, fmt.Errorf("line %d: %s%s", syntaxErr.Mark.Line, syntaxErr.Message, likelyCause(source, syntaxErr.Message))
 		} else if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
@@ -44,6 +43,20 @@ func readYAML(file string, stdin io.Reader, limit int64) (bodies []*yaml.Node, e
 		return nil, errors.New("it is empty")
 	}
 	return bodies, nil
+}
+
+func likelyCause(source []byte, message string) string {
+	switch {
+	case strings.HasPrefix(message, "unknown anchor"):
+		return "; text that begins with * must be quoted"
+	case bytes.Contains(source, []byte("\n\t")):
+		return "; YAML is indented with spaces, not tabs"
+	case bytes.Contains(source, []byte("\u00a0")):
+		return "; it has no-break spaces, as text from a web page may"
+	case bytes.Contains(source, []byte("```")):
+		return "; take the ``` lines out"
+	}
+	return ""
 }
 
 // lineError is an error that already names its line.

@@ -14,6 +14,8 @@ func (a Archive) key() []any { return []any{a.Job, a.Position, int64(a.Attempt),
 
 const isArchive = `job = ?1 AND position = ?2 AND attempt = ?3 AND number = ?4`
 
+const isGood = `checkpoint AND whole AND NOT obsolete`
+
 // Drop deletes an obsolete archive.
 type Drop struct {
 	Archive
@@ -40,8 +42,22 @@ func (c *conn) putArchives(commit *Commit) {
 			append(key, part.GetChunk().GetOffset()+extent.Size, extent.Size, extent.Blob, extent.Start, extent.Data)...)
 		if part.GetLast() && part.GetCheckpoint() {
 			// Only now does it replace those before it. The last of a task's is the one that counts, whatever is repeated.
+			if part.GetDoubtful() {
+				var attempt, number int64
+				c.query(`SELECT attempt, number FROM archives WHERE job = ?1 AND position = ?2 AND `+isGood+` AND (attempt, number) < (?3, ?4)
+					ORDER BY attempt DESC, number DESC LIMIT 1`, key...).first(&attempt, &number)
+				key[2], key[3] = attempt, number
+			}
 			c.exec(`UPDATE archives SET obsolete = TRUE WHERE job = ?1 AND position = ?2 AND checkpoint AND (attempt, number) < (?3, ?4)`, key...)
 		}
+	}
+	for _, tasks := range commit.FallBacks {
+		c.exec(`UPDATE archives SET obsolete = TRUE WHERE job = ?1 AND position >= ?2 AND position < ?3 AND `+isGood+` AND EXISTS (
+			SELECT 1 FROM archives AS earlier WHERE job = ?1 AND position = archives.position AND `+isGood+` AND (attempt, number) < (archives.attempt, archives.number))`,
+			tasks.Job, tasks.First, tasks.First+tasks.Count)
+	}
+	for _, job := range commit.Redone {
+		c.exec(`UPDATE archives SET obsolete = TRUE WHERE job = ?`, job)
 	}
 	for _, tasks := range commit.Discards {
 		c.exec(`UPDATE archives SET obsolete = TRUE WHERE job = ? AND position >= ? AND position < ? AND checkpoint`, tasks.Job, tasks.First, tasks.First+tasks.Count)

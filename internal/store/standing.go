@@ -30,12 +30,12 @@ func (c *conn) putStanding(commit *Commit) {
 	}
 	for _, d := range commit.Definitions {
 		c.exec(`DELETE FROM definitions WHERE kind = ? AND name = ? AND number = ?`, d.Key.Kind, d.Key.Name, d.Number)
-		var manifests string
+		var manifests strings.Builder
 		for _, id := range d.Manifests {
-			manifests += string(id) + " "
+			manifests.WriteString(string(id) + " ")
 		}
 		if d.Job != nil {
-			c.exec(`INSERT INTO definitions SELECT kind, name, ?, ?, ?, ? FROM standing WHERE kind = ? AND name = ?`, d.Number, manifests, d.Source, d.Job, d.Key.Kind, d.Key.Name)
+			c.exec(`INSERT INTO definitions SELECT kind, name, ?, ?, ?, ? FROM standing WHERE kind = ? AND name = ?`, d.Number, manifests.String(), d.Source, d.Job, d.Key.Kind, d.Key.Name)
 		}
 	}
 }
