@@ -111,7 +111,7 @@ func checksum(dir string, names []string) uint64 {
 	var sum maphash.Hash
 	sum.SetSeed(checksumSeed)
 	for _, name := range names {
-		sum.WriteString(name)
+		_, _ = sum.WriteString(name) // it cannot fail
 		if file, err := os.OpenFile(filepath.Join(dir, name), os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0); err == nil {
 			_, _ = io.Copy(&sum, file) // a folder has no contents
 			_ = file.Close()
