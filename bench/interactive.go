@@ -23,7 +23,7 @@ func interactive(c *cluster, note note) {
 	defer node.Process.Signal(syscall.SIGINT) //nolint:errcheck // it is running
 	must(os.Setenv("SKEP_TOKEN", c.skep("user", "token")))
 	defer os.Unsetenv("SKEP_TOKEN")
-	for !strings.Contains(c.skep("node", "list"), "far=yes") {
+	for strings.Count(c.skep("node", "list", "--json"), `"state": "up"`) < 2 {
 		continue
 	}
 

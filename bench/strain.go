@@ -47,6 +47,7 @@ func oldStore(c *cluster, note note) {
 	submitting.Go(func() { c.submit(jobs, &api.JobSpec{Repeat: tasks, Nodes: []string{modelNode}}, nil) })
 	finish(jobs * tasks)
 	submitting.Wait()
+	c.skep("node", "revoke", modelNode)
 	note("-size", float64(check(os.Stat(c.home.ServerDir()+"/skep.db")).Size())/1e6, "MB")
 	c.everyday(note, "5000")
 	note("-commands", 20_000*1000/c.time("run", "--repeat", "20000", "--", "/bin/true"), "tasks/s")
