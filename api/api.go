@@ -88,6 +88,9 @@ func (s *Slice) Contains(batch, position int64) bool {
 	return s.GetBatch() == batch && s.GetFirst() <= position && position < s.GetFirst()+s.GetCount()
 }
 
+// Opening returns the job that an order brings to a share, if any.
+func (o *Order) Opening() *Open { return cmp.Or(o.GetOpen(), o.GetBatch().GetOpen()) }
+
 // Oversized says whether an event holds a larger result than any that a runner makes.
 func (e *Event) Oversized() bool {
 	return proto.Size(e.GetResult())+proto.Size(e.GetNotReady()) > maxResult

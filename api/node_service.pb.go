@@ -558,8 +558,9 @@ func (x *Folders) GetFolders() []*Folder {
 type Holding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Share int64                  `protobuf:"varint,1,opt,name=share" json:"share,omitempty"`
-	Job   int64                  `protobuf:"varint,2,opt,name=job" json:"job,omitempty"`
-	Needs *Resources             `protobuf:"bytes,3,opt,name=needs" json:"needs,omitempty"`
+	// The last that it has passed to.
+	Job   int64      `protobuf:"varint,2,opt,name=job" json:"job,omitempty"`
+	Needs *Resources `protobuf:"bytes,3,opt,name=needs" json:"needs,omitempty"`
 	// Batches arrive in order, so this stands for all of the share's batches up to it.
 	LastBatch   int64 `protobuf:"varint,4,opt,name=last_batch,json=lastBatch" json:"last_batch,omitempty"`
 	TimeLimitNs int64 `protobuf:"varint,5,opt,name=time_limit_ns,json=timeLimitNs" json:"time_limit_ns,omitempty"`
@@ -2197,7 +2198,9 @@ type Batch struct {
 	// Filled in by the agent if those could not be fetched.
 	Error string `protobuf:"bytes,5,opt,name=error" json:"error,omitempty"`
 	// Whether Provide may have anything for each.
-	Provided      bool `protobuf:"varint,6,opt,name=provided" json:"provided,omitempty"`
+	Provided bool `protobuf:"varint,6,opt,name=provided" json:"provided,omitempty"`
+	// Set if the tasks are another job's, to which the share passes as they start. That job has the same user and needs.
+	Open          *Open `protobuf:"bytes,7,opt,name=open" json:"open,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2272,6 +2275,13 @@ func (x *Batch) GetProvided() bool {
 		return x.Provided
 	}
 	return false
+}
+
+func (x *Batch) GetOpen() *Open {
+	if x != nil {
+		return x.Open
+	}
+	return nil
 }
 
 var File_node_service_proto protoreflect.FileDescriptor
@@ -2449,14 +2459,15 @@ const file_node_service_proto_rawDesc = "" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
 	"\x04unix\x18\x02 \x01(\tR\x04unix\x12\x1f\n" +
 	"\vprivate_uid\x18\x03 \x01(\rR\n" +
-	"privateUid\"\xa7\x01\n" +
+	"privateUid\"\xca\x01\n" +
 	"\x05Batch\x12$\n" +
 	"\x05tasks\x18\x01 \x01(\v2\x0e.skep.v1.SliceR\x05tasks\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x16\n" +
 	"\x06values\x18\x03 \x03(\tR\x06values\x12\x14\n" +
 	"\x05files\x18\x04 \x03(\tR\x05files\x12\x14\n" +
 	"\x05error\x18\x05 \x01(\tR\x05error\x12\x1a\n" +
-	"\bprovided\x18\x06 \x01(\bR\bprovided2\xdf\x01\n" +
+	"\bprovided\x18\x06 \x01(\bR\bprovided\x12!\n" +
+	"\x04open\x18\a \x01(\v2\r.skep.v1.OpenR\x04open2\xdf\x01\n" +
 	"\vNodeService\x123\n" +
 	"\x04Join\x12\x14.skep.v1.JoinRequest\x1a\x15.skep.v1.JoinResponse\x12.\n" +
 	"\x06Attach\x12\x0f.skep.v1.Report\x1a\x0f.skep.v1.Orders(\x010\x01\x125\n" +
@@ -2553,19 +2564,20 @@ var file_node_service_proto_depIdxs = []int32{
 	21, // 34: skep.v1.Confinement.login:type_name -> skep.v1.Login
 	22, // 35: skep.v1.Confinement.cgroup:type_name -> skep.v1.Cgroup
 	9,  // 36: skep.v1.Batch.tasks:type_name -> skep.v1.Slice
-	2,  // 37: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
-	4,  // 38: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
-	1,  // 39: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
-	0,  // 40: skep.v1.NodeService.Provide:input_type -> skep.v1.ProvideRequest
-	3,  // 41: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
-	16, // 42: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
-	35, // 43: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
-	36, // 44: skep.v1.NodeService.Provide:output_type -> skep.v1.Bytes
-	41, // [41:45] is the sub-list for method output_type
-	37, // [37:41] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	19, // 37: skep.v1.Batch.open:type_name -> skep.v1.Open
+	2,  // 38: skep.v1.NodeService.Join:input_type -> skep.v1.JoinRequest
+	4,  // 39: skep.v1.NodeService.Attach:input_type -> skep.v1.Report
+	1,  // 40: skep.v1.NodeService.Fetch:input_type -> skep.v1.FetchRequest
+	0,  // 41: skep.v1.NodeService.Provide:input_type -> skep.v1.ProvideRequest
+	3,  // 42: skep.v1.NodeService.Join:output_type -> skep.v1.JoinResponse
+	16, // 43: skep.v1.NodeService.Attach:output_type -> skep.v1.Orders
+	35, // 44: skep.v1.NodeService.Fetch:output_type -> skep.v1.FilePieces
+	36, // 45: skep.v1.NodeService.Provide:output_type -> skep.v1.Bytes
+	42, // [42:46] is the sub-list for method output_type
+	38, // [38:42] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_node_service_proto_init() }

@@ -27,6 +27,7 @@ type Summons struct {
 	Ticket        string                 `protobuf:"bytes,1,opt,name=ticket" json:"ticket,omitempty"`
 	Share         int64                  `protobuf:"varint,2,opt,name=share" json:"share,omitempty"`
 	Position      int64                  `protobuf:"varint,3,opt,name=position" json:"position,omitempty"`
+	Job           int64                  `protobuf:"varint,4,opt,name=job" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -78,6 +79,13 @@ func (x *Summons) GetShare() int64 {
 func (x *Summons) GetPosition() int64 {
 	if x != nil {
 		return x.Position
+	}
+	return 0
+}
+
+func (x *Summons) GetJob() int64 {
+	if x != nil {
+		return x.Job
 	}
 	return 0
 }
@@ -550,11 +558,12 @@ var File_tunnel_proto protoreflect.FileDescriptor
 
 const file_tunnel_proto_rawDesc = "" +
 	"\n" +
-	"\ftunnel.proto\x12\askep.v1\x1a\tjob.proto\"S\n" +
+	"\ftunnel.proto\x12\askep.v1\x1a\tjob.proto\"e\n" +
 	"\aSummons\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\tR\x06ticket\x12\x14\n" +
 	"\x05share\x18\x02 \x01(\x03R\x05share\x12\x1a\n" +
-	"\bposition\x18\x03 \x01(\x03R\bposition\"\xd0\x01\n" +
+	"\bposition\x18\x03 \x01(\x03R\bposition\x12\x10\n" +
+	"\x03job\x18\x04 \x01(\x03R\x03job\"\xd0\x01\n" +
 	"\x05Knock\x12\x12\n" +
 	"\x04port\x18\x01 \x01(\tR\x04port\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x14\n" +

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -61,6 +63,54 @@ func TestKillsDuringASweep(t *testing.T) {
 	}
 	if i := slices.IndexFunc(s.tasks("1"), func(task task) bool { return task.Attempts != 1 }); i >= 0 {
 		t.Errorf("task %d is %+v", i+1, s.tasks("1")[i])
+	}
+}
+
+// Shares pass between these, so each must have its own command, environment and folder, and be controlled alone.
+func TestKillsAmongOneTaskJobs(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	server, agent, c := s.server(), s.start("agent", "--cpus", "2"), s.client()
+	const total, slow = 900, 800
+	s.skep("freeze")
+	var want []string
+	for i := 1; i <= total; i++ {
+		dir := filepath.Join(s.dir, fmt.Sprint(i%3))
+		must(t, os.MkdirAll(dir, 0o700))
+		line := fmt.Sprintf("echo %d,$SKEP_JOB,$WORD,$PWD >> ../ran; exit %d", i, i%100/99)
+		if want = append(want, fmt.Sprintf("%d,%[1]d,w%[1]d,%s", i, dir)); i == slow {
+			line = strings.Replace(line, "exit 0", "exec sleep 600", 1)
+		}
+		_, err := c.Submit(t.Context(), &api.SubmitRequest{
+			Spec: &api.JobSpec{Command: []string{"/bin/sh", "-c", line}, Cwd: dir}, Environment: &api.Environment{Set: []string{fmt.Sprint("WORD=w", i)}},
+		})
+		must(t, err)
+	}
+	s.skep("thaw")
+	for kill := range 6 {
+		s.until("the jobs have gone on", func() bool { return len(s.words("ran")) > (kill+1)*100 })
+		if kill%2 == 0 {
+			server.kill()
+			server = s.start("server")
+		} else {
+			agent.kill()
+			agent = s.start("agent", "--cpus", "2")
+		}
+	}
+	s.running(fmt.Sprint(slow))
+	contains(t, s.skep("exec", fmt.Sprint(slow), "--", "sh", "-c", "echo $WORD"), fmt.Sprint("w", slow))
+	s.until("none waits behind the slow one", func() bool { return len(s.words("ran")) >= total })
+	s.skep("cancel", fmt.Sprint(slow))
+	count := func(state string) int { return strings.Count(s.skep("jobs", "--all", "--json"), `"state":"`+state) }
+	s.until("all have ended", func() bool { return count("running") == 0 })
+
+	ran := s.words("ran")
+	slices.Sort(ran)
+	if slices.Sort(want); !slices.Equal(ran, want) {
+		t.Errorf("%d jobs ran as %v", total, ran)
+	}
+	if succeeded, failed := count("succeeded"), count("failed"); failed != total/100 || succeeded != total-failed-1 {
+		t.Errorf("%d succeeded and %d failed", succeeded, failed)
 	}
 }
 

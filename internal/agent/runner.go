@@ -112,6 +112,7 @@ func (r *runner) update(status *api.RunnerStatus) {
 	}
 	r.written = status.GetWritten().GetOffset()
 	if r.holding != nil && r.holding.GetShare() == status.GetHolding().GetShare() {
+		r.holding.Job = status.GetHolding().GetJob() // the server checks it against what was in this share
 		r.holding.Running, r.holding.Progress = status.GetHolding().GetRunning(), status.GetHolding().GetProgress()
 		if done := r.holding.GetProgress().GetDone(); proto.Size(r.holding.GetProgress()) > 2*spec.MaxNameBytes || !(done >= 0 && done <= 1) {
 			r.holding.Progress = nil

@@ -181,7 +181,7 @@ func (a *agent) receive(orders *api.Orders) {
 		a.answer(orders.GetSummons())
 	}
 	for _, order := range orders.GetOrders() {
-		if open := order.GetOpen(); open != nil {
+		if open := order.Opening(); open != nil {
 			slot := &s.environments[open.GetEnvironmentSlot()%api.EnvironmentSlots]
 			*slot = cmp.Or(open.GetEnvironment(), *slot)
 			open.Environment = *slot

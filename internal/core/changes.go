@@ -131,6 +131,8 @@ type pending struct {
 	replan    bool
 	// hungry shares have finished or returned tasks.
 	hungry []*Share
+	// linked shares of single jobs may be given heirs.
+	linked []*Share
 	mailed []*Node
 	// unsettled jobs may have ended. successes are for their followers.
 	unsettled    []*Job

@@ -42,6 +42,11 @@ func (c *Core) checkNode(node *Node) error {
 		if c.shares[share.ID] != share || c.jobs[share.JobID] != share.job || share.Gone || share.entry.ID != share.ID {
 			return fmt.Errorf("share %d is not in the ledger", share.ID)
 		}
+		for _, heir := range share.heirs {
+			if own, _ := heir.job.shares.Get(share.ID); own != heir || !heir.Heir || share.Heir || len(heir.Batches) != 1 || len(share.Batches) != 1 {
+				return fmt.Errorf("job %d is not fit to be an heir of share %d", heir.JobID, share.ID)
+			}
+		}
 		if !share.Stopping && !share.job.claim.Shape.Permits(&node.entry) {
 			return fmt.Errorf("share %d is not granted it", share.ID)
 		}
@@ -79,6 +84,9 @@ func (c *Core) checkJob(job *Job) error {
 	for _, share := range job.shares.Values() {
 		if _, idle := c.idle.Get(share.ID); idle != (len(share.Batches) == 0 && !share.Stopping) || idle && job.workers == nil {
 			return fmt.Errorf("share %d is idle where it should not be, or is not known to be", share.ID)
+		}
+		if holder := c.shares[share.ID]; holder == nil || !slices.Contains(holder.withHeirs(), share) {
+			return fmt.Errorf("share %d is neither its, nor to be", share.ID)
 		}
 		before := held
 		for _, batch := range share.Batches {

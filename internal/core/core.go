@@ -7,6 +7,7 @@ package core
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -162,6 +163,7 @@ func New(config Config, stored Snapshot, now int64) *Core {
 	for _, change := range stored.Waiting {
 		c.file(c.jobs[change.Job], *change.Waiting)
 	}
+	slices.SortStableFunc(stored.Shares, func(a, b *Share) int { return cmp.Compare(a.heirAt(), b.heirAt()) })
 	for _, share := range stored.Shares {
 		c.restore(share)
 		if stored.BookedAt != 0 {

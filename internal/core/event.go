@@ -24,9 +24,13 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 		c.takePrinted(share, printed)
 		return
 	}
-	if share == nil || share.job.workers != nil && c.applyToWorker(share, event) {
-		return
+	if share != nil && (share.job.workers == nil || !c.applyToWorker(share, event)) {
+		c.applyToTasks(c.Addressee(event), event, clock)
+		c.pass(share)
 	}
+}
+
+func (c *Core) applyToTasks(share *Share, event *api.Event, clock int64) {
 	tasks := event.GetTasks()
 	if tasks.GetFirst() < 0 || tasks.GetCount() < 1 || tasks.GetCount() > share.job.Total-tasks.GetFirst() {
 		return
@@ -45,6 +49,9 @@ func (c *Core) apply(node *Node, event *api.Event, clock int64) {
 				c.unhand(share, i)
 			}
 			share.pace.forget()
+			if share.Heir {
+				share.job.user.pace.forget()
+			}
 		}
 		return
 	}
@@ -198,7 +205,10 @@ func (c *Core) growMemory(share *Share) bool {
 
 // progress notes that a share has finished a task, or several, which took so long each.
 func (c *Core) progress(share *Share, runTime int64) {
-	share.pace.observe(runTime / share.Slots())
+	share.pace.observe(runTime / max(share.Slots(), 1))
+	if share.job.single() {
+		share.job.user.pace.observe(runTime)
+	}
 	share.progress, share.Memory, share.progressSaid, share.entry.Begun = c.now, 0, nil, true
 	if w := share.job.workers; w != nil {
 		w.callTime, w.progress = average(w.callTime, runTime), c.now

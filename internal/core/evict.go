@@ -19,11 +19,13 @@ func (c *Core) displace(share *Share, why string) {
 	if share.Stopping {
 		return
 	}
-	c.view.Leave(share.entry, true)
-	c.idle.Delete(share.ID)
 	share.Stopping, share.Evicted = true, why
 	c.touchShare(share)
-	c.orderStop(share.node, share.ID)
+	if !share.Heir { // whose turn must come first
+		c.view.Leave(share.entry, true)
+		c.idle.Delete(share.ID)
+		c.orderStop(share.node, share.ID)
+	}
 }
 
 // maxEvictionGrace keeps a long --grace from being a way round eviction.

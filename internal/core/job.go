@@ -224,10 +224,12 @@ func (c *Core) hindered(job *Job) error {
 	return cmp.Or(c.braked(job), c.unserved(job))
 }
 
-// entries returns its shares as the scheduler knows them.
+// entries returns its shares as they are in the scheduler's ledger.
 func (j *Job) entries() (entries []*sched.Share) {
 	j.shares.Scan(func(_ int64, share *Share) bool {
-		entries = append(entries, share.entry)
+		if !share.Heir {
+			entries = append(entries, share.entry)
+		}
 		return true
 	})
 	return entries

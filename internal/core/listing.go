@@ -16,7 +16,9 @@ func (c *Core) Shares(job *Job) (shares []*api.Share) {
 		}
 		tasks, _ := spec.NewTasks(each.Spec) // it was valid when it was accepted
 		for _, share := range each.shares.Values() {
-			shares = append(shares, c.describeShare(share, tasks))
+			if !share.Heir {
+				shares = append(shares, c.describeShare(share, tasks))
+			}
 		}
 	}
 	return shares

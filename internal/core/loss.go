@@ -19,9 +19,12 @@ const maxCrashes = 3
 // adoptable is set.
 func (c *Core) loseShare(share *Share, why string, adoptable bool) {
 	// Of several tasks, nobody knows which was running, so none is blamed.
-	lone := share.held == 1
+	lone := share.held == 1 && !share.shared()
+	for _, heir := range share.heirs {
+		c.loseShare(heir, why, adoptable && !share.Stopping)
+	}
 	batches := share.Batches
-	share.Batches = nil
+	share.Batches, share.heirs = nil, nil
 	c.unlink(share)
 	for _, batch := range batches {
 		var origin *Origin

@@ -36,10 +36,13 @@ func average(mean, latest int64) int64 {
 // forget starts again from single tasks.
 func (p *pace) forget() { p.taskTime, p.size = 0, 0 }
 
+// quick says whether it pays to queue a task behind another.
+func (p *pace) quick() bool { return p.taskTime != 0 && p.taskTime <= queueBehind }
+
 // next returns the size of the next batch and how many batches the share should hold. Sizes at most
 // double, since a few quick tasks say little about the rest.
 func (p *pace) next(itemBytes int64) (size, batches int64) {
-	if p.taskTime == 0 || p.taskTime > queueBehind {
+	if !p.quick() {
 		p.size = 1
 		return 1, 1
 	}

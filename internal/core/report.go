@@ -88,7 +88,7 @@ func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 		_, stray := node.strays[holding.GetShare()]
 		switch {
 		case share != nil:
-			c.giveBack(share, func(b *Batch) bool { return b.ID > holding.GetLastBatch() && settled(b.ID) })
+			share = c.giveBack(share, func(b *Batch) bool { return b.ID > holding.GetLastBatch() && settled(b.ID) })
 			c.correct(share, holding)
 		case stray || settled(node.released):
 			c.stopStray(node, holding)
@@ -99,7 +99,7 @@ func (c *Core) reconcile(node *Node, beat *api.Heartbeat, first bool) {
 		if reported[share.ID] || !settled(share.ID) {
 			continue
 		}
-		c.giveBack(share, func(b *Batch) bool { return b.ID > beat.GetApplied() })
+		share = c.giveBack(share, func(b *Batch) bool { return b.ID > beat.GetApplied() })
 		c.loseShare(share, fmt.Sprintf("node %s no longer had it", node.Name), false)
 	}
 	c.orderShutdown(node, reply)
@@ -113,12 +113,19 @@ func (c *Core) correct(share *Share, holding *api.Holding) {
 		c.orderStop(share.node, share.ID)
 		return
 	}
+	// It could only be aborted while it shared the share, and that does nothing for a batch that could not be sent.
+	if share.job.single() && !share.shared() && share.job.halted() && len(share.Batches) > 0 && share.Batches[0].Cancelled {
+		c.stopShare(share, false)
+		return
+	}
 	running, current := holding.GetRunning(), false
-	for i := range share.Batches {
-		batch := &share.Batches[i]
-		current = current || batch.slice().Contains(running.GetBatch(), running.GetFirst())
-		if batch.Cancelled {
-			c.orderAbort(share, batch.slice(), batch.Discarded)
+	for _, each := range share.withHeirs() {
+		for i := range each.Batches {
+			batch := &each.Batches[i]
+			current = current || batch.slice().Contains(running.GetBatch(), running.GetFirst())
+			if batch.Cancelled {
+				c.orderAbort(share, batch.slice(), batch.Discarded)
+			}
 		}
 	}
 	if running != nil && !current {

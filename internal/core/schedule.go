@@ -33,13 +33,14 @@ func (c *Core) schedule() {
 	if !c.unplanned && c.review() {
 		c.plan(nil)
 	}
+	c.lineUp()
 }
 
 // refill feeds the hungry shares, and takes those that have run dry out of the ledger.
 func (c *Core) refill() (dry []*Share) {
 	for _, share := range c.pending.hungry {
 		share.hungry = false
-		if share.Gone || share.Stopping {
+		if share.Gone || share.Stopping || share.Heir {
 			continue
 		}
 		job := share.job
@@ -72,7 +73,7 @@ func (c *Core) plan(dry []*Share) {
 	var reusable []*sched.Share
 	var byEntry map[*sched.Share]*Share
 	for _, share := range dry {
-		if share.job.claim.Wants > 0 && share.Revision == share.job.Revision && !share.job.Spec.GetGang() && !share.job.serves() {
+		if share.job.claim.Wants > 0 && share.Revision == share.job.Revision && !share.job.Spec.GetGang() && !share.job.serves() && !share.job.single() {
 			reusable = append(reusable, share.entry)
 			if byEntry == nil {
 				byEntry = map[*sched.Share]*Share{}
@@ -118,15 +119,7 @@ func (c *Core) open(job *Job, entries []*sched.Share) {
 	for _, entry := range entries {
 		share := &Share{ID: c.nextNumber(), JobID: job.ID, Node: entry.Node.Name, Slice: entry.Slice, Revision: job.Revision, entry: entry}
 		share.node, _ = c.nodes.Get(share.Node)
-		open := &api.Open{Job: job.ID, Spec: job.Spec, Account: job.user.account, Gpus: share.GPUs, Ports: share.Ports, Pool: entry.Node.Pool.Name}
-		open.Provided, open.Variables = len(job.Inputs(false)) > 0, c.serviceVariables(job)
-		if memory := job.claim.Shape.Memory(entry.Node); share.Whole || share.TimeLimit != 0 || memory != job.Spec.GetNeeds().GetMemory() {
-			open.Spec = proto.CloneOf(job.Spec)
-			open.Spec.Needs.Memory, open.Spec.TimeLimitNs = memory, cmp.Or(share.TimeLimit, job.Spec.GetTimeLimitNs())
-			if share.Whole {
-				open.Spec.Needs = wire(share.Needs)
-			}
-		}
+		open := c.opening(job, share)
 		c.order(share.node, job, &api.Order{Share: share.ID, Kind: &api.Order_Open{Open: open}})
 		c.grant(share)
 		if job.serves() {
@@ -138,6 +131,20 @@ func (c *Core) open(job *Job, entries []*sched.Share) {
 		job.GangAttempt = shares[0].Batches[0].Attempts + 1
 		introduce(shares, opens)
 	}
+}
+
+// opening is what a node must know to run a job in a share.
+func (c *Core) opening(job *Job, share *Share) *api.Open {
+	open := &api.Open{Job: job.ID, Spec: job.Spec, Account: job.user.account, Gpus: share.GPUs, Ports: share.Ports, Pool: share.entry.Node.Pool.Name}
+	open.Provided, open.Variables = len(job.Inputs(false)) > 0, c.serviceVariables(job)
+	if memory := job.claim.Shape.Memory(share.entry.Node); share.Whole || share.TimeLimit != 0 || memory != job.Spec.GetNeeds().GetMemory() {
+		open.Spec = proto.CloneOf(job.Spec)
+		open.Spec.Needs.Memory, open.Spec.TimeLimitNs = memory, cmp.Or(share.TimeLimit, job.Spec.GetTimeLimitNs())
+		if share.Whole {
+			open.Spec.Needs = wire(share.Needs)
+		}
+	}
+	return open
 }
 
 func (c *Core) orderRelease(share *Share) {
@@ -168,9 +175,13 @@ func (c *Core) keeps(share *Share) bool {
 	if share.job.serves() {
 		return len(share.Batches) == 0 && share.vacancyFor() >= 0 && c.current(share)
 	}
-	turnOver := c.now-share.turnStart >= sched.Turn+setupsPerTurn*share.pace.setupTime
 	// A worker that has initialised does some work before it gives way, or workers could take turns at doing none.
-	return share.job.ready() > 0 && share.FrozenAt == 0 && !share.job.Spec.GetGang() && c.current(share) && (!share.fed || c.view.Keeps(share.entry, turnOver))
+	return share.job.ready() > 0 && share.FrozenAt == 0 && !share.job.Spec.GetGang() && !share.job.single() && c.current(share) &&
+		(!share.fed || c.view.Keeps(share.entry, c.turnOver(share)))
+}
+
+func (c *Core) turnOver(share *Share) bool {
+	return c.now-share.turnStart >= sched.Turn+setupsPerTurn*share.pace.setupTime
 }
 
 // grant starts a share's turn with one task. Other grants of the same plan need the rest.
@@ -221,17 +232,17 @@ func (c *Core) feed(share *Share) {
 			want = max(size, min(free, job.ready()/shares))
 		}
 		// A warm worker is worth more than a retry's wish for another node.
-		if !c.handOut(share, want, job.workers != nil && len(share.Batches) == 0) {
+		if c.handOut(share, want, job.workers != nil && len(share.Batches) == 0) == nil {
 			return
 		}
 	}
 }
 
-// handOut gives a share one batch of up to size tasks, if any suit it.
-func (c *Core) handOut(share *Share, size int64, insist bool) bool {
+// handOut gives a share one batch of up to size tasks, if any suit it, and returns the order for that.
+func (c *Core) handOut(share *Share, size int64, insist bool) *api.Batch {
 	span, ok := c.take(share, min(size, c.credits()), insist)
 	if !ok {
-		return false
+		return nil
 	}
 	if w := share.job.workers; w != nil && len(share.Batches) == 0 {
 		c.idle.Delete(share.ID)
@@ -247,7 +258,7 @@ func (c *Core) handOut(share *Share, size int64, insist bool) bool {
 	order := &api.Batch{Tasks: batch.slice(), Attempt: span.Attempts + 1}
 	order.Provided = span.Attempts > 0 && share.job.Spec.GetCheckpoint() || len(share.job.Inputs(true)) > 0
 	c.order(share.node, share.job, &api.Order{Share: share.ID, Kind: &api.Order_Batch{Batch: order}})
-	return true
+	return order
 }
 
 // want is what a job asks of the scheduler.

@@ -78,6 +78,9 @@ func describeOrder(order *api.Order, job int64) string {
 		return strings.Join(append([]string{"open", share}, kind.Open.GetVariables()...), " ")
 	case *api.Order_Batch:
 		text := fmt.Sprintf("run %d.%s in %s", job, indexes(kind.Batch.GetTasks()), share)
+		if kind.Batch.GetOpen() != nil {
+			text += " as heir"
+		}
 		if attempt := kind.Batch.GetAttempt(); attempt > 1 {
 			text += fmt.Sprint(" as attempt ", attempt)
 		}

@@ -37,6 +37,8 @@ type Share struct {
 	job   *Job
 	node  *Node
 	entry *sched.Share
+	// heirs are lined up to have it next.
+	heirs []*Share
 	// held, busy, frozen and ready are what the share adds to its job's counts.
 	held, busy, frozen, ready int64
 	pace                      pace
@@ -81,7 +83,12 @@ type Batch struct {
 func (b *Batch) slice() *api.Slice { return &api.Slice{Batch: b.ID, First: b.First, Count: b.Count} }
 
 // Slots is how many tasks the share runs at a time. Its first so many that are not cancelled count as running.
-func (s *Share) Slots() int64 { return max(int64(s.Calls), 1) }
+func (s *Share) Slots() int64 {
+	if s.Heir {
+		return 0
+	}
+	return max(int64(s.Calls), 1)
+}
 
 func (s *Share) timeLimit() int64 { return cmp.Or(s.job.Spec.GetTimeLimitNs(), s.TimeLimit) }
 
@@ -149,7 +156,7 @@ func (s *Share) showWork() {
 	}
 }
 
-// restore enters a share that was loaded or adopted.
+// restore enters a share that was loaded or adopted. An heir must come after those that are ahead of it.
 func (c *Core) restore(share *Share) {
 	share.node, _ = c.nodes.Get(share.Node)
 	share.entry = &sched.Share{Job: &c.jobs[share.JobID].claim, Node: &share.node.entry, Slice: share.Slice, Passage: share.Passage, Work: sched.Work{Begun: true}}
@@ -159,11 +166,15 @@ func (c *Core) restore(share *Share) {
 	if share.fed = len(share.Batches) > 0; share.fed {
 		share.instance = share.Batches[0].Instance
 	}
-	c.view.Hold(share.entry)
-	if share.Stopping {
-		c.view.Leave(share.entry, false)
+	if share.Heir {
+		c.linkHeir(c.shares[share.ID], share)
+	} else {
+		c.view.Hold(share.entry)
+		if share.Stopping {
+			c.view.Leave(share.entry, false)
+		}
+		c.link(share)
 	}
-	c.link(share)
 	share.recount()
 	share.showWork()
 }
@@ -179,16 +190,21 @@ func (c *Core) link(share *Share) {
 	c.shares[share.ID] = share
 	share.job.shares.Set(share.ID, share)
 	share.node.shares.Set(share.ID, share)
+	if share.job.single() {
+		c.pending.linked = append(c.pending.linked, share)
+	}
 }
 
 // unlink takes a share, which must hold no tasks, out of the ledger.
 func (c *Core) unlink(share *Share) {
-	c.hold(share, -1)
-	delete(c.shares, share.ID)
-	c.idle.Delete(share.ID)
 	share.job.shares.Delete(share.ID)
-	share.node.shares.Delete(share.ID)
-	c.view.Release(share.entry)
+	if !share.Heir {
+		c.hold(share, -1)
+		delete(c.shares, share.ID)
+		c.idle.Delete(share.ID)
+		share.node.shares.Delete(share.ID)
+		c.view.Release(share.entry)
+	}
 	share.Gone = true
 	c.touchShare(share)
 }
@@ -197,6 +213,11 @@ func (c *Core) unlink(share *Share) {
 func (c *Core) stopShare(share *Share, discard bool) {
 	for i := range share.Batches {
 		share.Batches[i].Cancelled, share.Batches[i].Discarded = true, share.Batches[i].Discarded || discard
+	}
+	if share.shared() {
+		c.orderAbort(share, share.Batches[0].slice(), share.Batches[0].Discarded)
+		c.touchShare(share)
+		return
 	}
 	if share.Stopping && share.Evicted == "" || len(share.Batches) == 0 && share.job.workers == nil {
 		return // a share with no process is released by the next Settle
@@ -228,17 +249,23 @@ func (c *Core) orderAbort(share *Share, tasks *api.Slice, discard bool) {
 }
 
 func (c *Core) orderTimeLimit(share *Share) {
+	if share.shared() {
+		return // a later heartbeat shows that it is due
+	}
 	limit := &api.Order_TimeLimitNs{TimeLimitNs: share.timeLimit()}
 	c.order(share.node, nil, &api.Order{Share: share.ID, Kind: limit})
 }
 
-// giveBack makes the tasks of a share for which never is true wait again, at no cost to them.
-func (c *Core) giveBack(share *Share, never func(*Batch) bool) {
-	for i := len(share.Batches) - 1; i >= 0; i-- {
-		if never(&share.Batches[i]) {
-			c.unhand(share, i)
+// giveBack makes the tasks of a share and its heirs for which never is true wait again, at no cost to them. It returns who then has the share.
+func (c *Core) giveBack(share *Share, never func(*Batch) bool) *Share {
+	for _, each := range share.withHeirs() {
+		for i := len(each.Batches) - 1; i >= 0; i-- {
+			if never(&each.Batches[i]) {
+				c.unhand(each, i)
+			}
 		}
 	}
+	return c.pass(share)
 }
 
 // unhand makes one part of a share's batches wait again.

@@ -19,6 +19,8 @@ type User struct {
 	hosts bool
 	// histories is by the name of the job.
 	histories map[string]*sched.History
+	// pace is that of their single jobs.
+	pace pace
 
 	// These follow the policy. full is whether they have stored more than they may.
 	limits              *api.Limits

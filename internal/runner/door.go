@@ -80,7 +80,7 @@ func (r *runner) answer(c *caller) bool {
 
 // holdsShare is false if the runner could not be confined, since it may then still have its agent's rights.
 func (r *runner) holdsShare(task *api.Summons) bool {
-	return r.share != nil && r.share.unfit == nil && r.share.id() == task.GetShare()
+	return r.share != nil && r.share.unfit == nil && r.share.id() == task.GetShare() && r.share.holding.GetJob() == task.GetJob()
 }
 
 // runsTask says whether a task's attempt is the current one, which may have no process yet.
@@ -103,7 +103,7 @@ func (r *runner) mayYetStart(task *api.Summons) bool {
 	case r.leaving:
 		return false
 	case !r.holdsShare(task):
-		return task.GetShare() > r.lastShare
+		return task.GetShare() > r.lastShare || slices.ContainsFunc(r.queue, func(b *batch) bool { return b.GetOpen().GetJob() == task.GetJob() })
 	case r.runsTask(task), r.share.holding.GetLastBatch() == 0, r.share.spec.GetWorker():
 		return true
 	}

@@ -43,6 +43,7 @@ type runner struct {
 	spool *spool.Writer
 	// generation counts how often the spool was emptied, and stored is how much of it the server has.
 	generation, stored int64
+	publishedAt        time.Time
 	// failure is why the spool cannot be written.
 	failure error
 
@@ -313,10 +314,16 @@ func (r *runner) pop() (b *batch, position int64, values []string) {
 	return b, position, values
 }
 
+const publishHeirsEvery = 10 * time.Millisecond
+
 // runNext runs the first task of the queue to its end.
 func (r *runner) runNext() {
 	b, position, values := r.pop()
 	tasks := b.GetTasks()
+	if open := b.GetOpen(); open != nil {
+		b.share = r.share.pass(open, r.node)
+		r.share = b.share
+	}
 	a := r.newAttempt(b.share, &api.Slice{Batch: tasks.GetBatch(), First: position, Count: 1})
 	r.current = a
 	result := a.run(b, values)
@@ -327,8 +334,9 @@ func (r *runner) runNext() {
 	if outcome == api.Outcome_OUTCOME_UNFIT || outcome == api.Outcome_OUTCOME_SETUP_FAILED || !result.Succeeded() && b.share.spec.GetMaxFailures() > 0 {
 		r.returnQueue() // the server may not want any more of them run
 	}
-	// Quick tasks are reported a batch at a time, which is what makes them cheap.
-	if tasks.Count == 0 || a.announced {
+	// Quick tasks are reported a batch at a time, and heirs several at a time, which is what makes them cheap.
+	heirs := len(r.queue) > 0 && r.queue[0].GetOpen() != nil && time.Since(r.publishedAt) < publishHeirsEvery
+	if tasks.Count == 0 && !heirs || a.announced {
 		r.publish()
 	}
 }
@@ -367,6 +375,7 @@ func (r *runner) tidy() {
 
 // publish tells the agent where things stand.
 func (r *runner) publish() {
+	r.publishedAt = time.Now()
 	status := &api.RunnerStatus{Written: &api.SpoolMark{Generation: r.generation, Offset: r.spool.Size}, Stored: r.stored}
 	if r.share != nil {
 		status.Holding = proto.CloneOf(r.share.holding)

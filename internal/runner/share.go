@@ -18,9 +18,10 @@ import (
 
 // share is what a runner knows of the job that it serves.
 type share struct {
-	holding *api.Holding
-	spec    *api.JobSpec
-	command *spec.Command
+	holding     *api.Holding
+	confinement *api.Confinement
+	spec        *api.JobSpec
+	command     *spec.Command
 	// invalid is why the spec cannot be run, which the server should have refused.
 	invalid error
 	// unfit is why nothing of it may be run on this node.
@@ -70,7 +71,7 @@ func HoldingOf(id int64, open *api.Open) *api.Holding {
 
 func openShare(id int64, open *api.Open, node string, unfit error) *share {
 	job, given := open.GetSpec(), open.GetEnvironment()
-	s := &share{holding: HoldingOf(id, open), spec: job, unfit: unfit, dir: workingFolder(open), shipped: open.GetShipped(), umask: defaultUmask}
+	s := &share{holding: HoldingOf(id, open), confinement: open.GetConfinement(), spec: job, unfit: unfit, dir: workingFolder(open), shipped: open.GetShipped(), umask: defaultUmask}
 	s.command, s.invalid = spec.NewCommand(job)
 	if unfit != nil {
 		return s
@@ -88,6 +89,14 @@ func openShare(id int64, open *api.Open, node string, unfit error) *share {
 		s.plan = planContainer(open, s)
 	}
 	return s
+}
+
+// pass returns the share as another job has it.
+func (s *share) pass(open *api.Open, node string) *share {
+	open.Confinement = s.confinement
+	heir := openShare(s.id(), open, node, s.unfit)
+	heir.holding, s.holding.Job = s.holding, open.GetJob()
+	return heir
 }
 
 // The statuses that shells give for a program that cannot be run, and for one that does not exist.

@@ -153,6 +153,8 @@ type Passage struct {
 	// Won is set if others were waiting too, and Jumped if its job was overdue.
 	Won    bool `json:"won,omitzero"`
 	Jumped bool `json:"jumped,omitzero"`
+	// An Heir has none yet, and is not in the ledger. It is lined up for that of the share with its ID.
+	Heir bool `json:"heir,omitzero"`
 	// A share that was backfilled ahead of a job must be gone by its deadline.
 	Overtook int64 `json:"overtook,omitzero"`
 	Deadline int64 `json:"deadline,omitzero"`

@@ -174,7 +174,7 @@ func (s *Server) spare(ctx context.Context, report *api.Report) error {
 	}
 	return s.loop.do(ctx, func(step *step) error {
 		report.Events = slices.DeleteFunc(report.Events, func(event *api.Event) bool {
-			share := step.core.Share(event.GetShare())
+			share := step.core.Addressee(event)
 			return bulky(event) && (share == nil || share.Discarded() || step.core.Job(share.JobID).Removed)
 		})
 		if slices.ContainsFunc(report.GetEvents(), bulky) {
@@ -229,7 +229,7 @@ func (s *Server) failJob(ctx context.Context, id int64, cause error) error {
 }
 
 func (s *Server) complete(l *link, order *api.Order, job core.JobRef) (err error) {
-	if open := order.GetOpen(); open != nil {
+	if open := order.Opening(); open != nil {
 		slot := slices.Index(l.environments[:], job.Environment)
 		if slot < 0 {
 			if open.Environment, err = s.store.Environment(l.ctx, job.Environment); err != nil {

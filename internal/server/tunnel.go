@@ -102,7 +102,7 @@ func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	far, err := t.summon(ctx, run)
+	far, err := t.summon(ctx, id, run)
 	if err != nil {
 		return err
 	}
@@ -157,8 +157,8 @@ func (s *Server) findRunning(ctx context.Context, id int64, index *int64, wait b
 }
 
 // summon returns a connection from the node that has a task.
-func (t *tunnels) summon(ctx context.Context, run store.Run) (answer, error) {
-	summons, answered := &api.Summons{Ticket: rand.Text(), Share: run.Share, Position: run.First}, make(chan answer, 1)
+func (t *tunnels) summon(ctx context.Context, job int64, run store.Run) (answer, error) {
+	summons, answered := &api.Summons{Ticket: rand.Text(), Share: run.Share, Job: job, Position: run.First}, make(chan answer, 1)
 	key, sent := [2]string{run.Attempt.GetNode(), summons.GetTicket()}, false
 	t.locked(func() {
 		put(&t.tickets, key, answered)

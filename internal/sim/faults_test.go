@@ -94,6 +94,8 @@ func (w *world) run(harsh bool) {
 		var submitted []int64
 		if w.random.IntN(30) == 0 {
 			submitted = w.submit(harsh)
+		} else if w.random.IntN(100) == 0 {
+			submitted = w.submitAlike(harsh)
 		}
 		if len(w.jobs) > 0 && w.random.IntN(5) == 0 {
 			if job := w.job(w.jobs[w.random.IntN(len(w.jobs))]); job != nil {
@@ -118,11 +120,26 @@ func (w *world) run(harsh bool) {
 		}
 		w.deliver(mail)
 		if harsh && len(w.jobs) > 0 && w.random.IntN(15) == 0 {
-			w.interfere(w.job(w.jobs[w.random.IntN(len(w.jobs))]))
+			w.interfere(w.anyJob(p))
 			w.deliver(w.commit())
 		}
 	}
 	w.heal()
+}
+
+// anyJob is as likely to be one that is on a node as any other. It is nil if that was removed.
+func (w *world) anyJob(p *peer) *core.Job {
+	var held []int64
+	for _, share := range p.Shares {
+		held = append(held, share.GetJob())
+		for _, task := range share.Queue {
+			held = append(held, task.Heir)
+		}
+	}
+	if held = slices.DeleteFunc(held, func(id int64) bool { return !slices.Contains(w.jobs, id) }); len(held) == 0 || w.random.IntN(2) == 0 {
+		held = w.jobs
+	}
+	return w.job(held[w.random.IntN(len(held))])
 }
 
 func (w *world) stepNode(p *peer, harsh bool) {
@@ -237,7 +254,7 @@ func (w *world) slowDown(p *peer) {
 		if len(w.jobs) == 0 {
 			return
 		}
-		job, pause := w.job(w.jobs[w.random.IntN(len(w.jobs))]), api.Pause(w.random.IntN(3))
+		job, pause := w.anyJob(p), api.Pause(w.random.IntN(3))
 		if job != nil && roll < 7 && job.Last == 0 && job.Total > 0 {
 			_ = w.core.PauseTask(job, w.random.Int64N(job.Total), pause)
 		} else if job != nil {
@@ -263,6 +280,23 @@ func (w *world) submit(harsh bool) (ids []int64) {
 	}
 	for _, job := range all {
 		ids = append(ids, job.ID)
+	}
+	return ids
+}
+
+// submitAlike submits one-task jobs that a share can pass between.
+func (w *world) submitAlike(harsh bool) (ids []int64) {
+	user := users[w.random.IntN(len(users))]
+	for range 10 + w.random.IntN(40) {
+		job := &core.Job{User: user, Sums: core.Sums{Total: 1}, Spec: &api.JobSpec{Command: []string{"true"}, Priority: 2, Needs: &api.Resources{MilliCpus: 1000}}}
+		if harsh {
+			job.Spec.Retries = w.random.Int32N(2)
+		}
+		_, err := spec.Validate(job.Spec)
+		w.must(err)
+		if _, err := w.core.Submit(job, 0); err == nil {
+			ids = append(ids, job.ID)
+		}
 	}
 	return ids
 }

@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -53,6 +54,8 @@ type Share struct {
 type Task struct {
 	Batch, Position int64
 	Attempt         int32
+	// Heir is the job to which the share passes with it, or 0.
+	Heir int64
 }
 
 func (t Task) slice() *api.Slice { return &api.Slice{Batch: t.Batch, First: t.Position, Count: 1} }
@@ -122,7 +125,7 @@ func (n *Node) obey(share *Share, order *api.Order) {
 		tasks := kind.Batch.GetTasks()
 		share.LastBatch = tasks.GetBatch()
 		for i := range tasks.GetCount() {
-			share.Queue = append(share.Queue, Task{tasks.GetBatch(), tasks.GetFirst() + i, kind.Batch.GetAttempt()})
+			share.Queue = append(share.Queue, Task{tasks.GetBatch(), tasks.GetFirst() + i, kind.Batch.GetAttempt(), kind.Batch.GetOpen().GetJob()})
 		}
 		if (share.Stopping || share.Frozen) && !share.Ended {
 			n.Return(share)
@@ -212,6 +215,7 @@ func (n *Node) Start(share *Share, now int64) bool {
 		return false
 	}
 	share.Current, share.Queue, share.StartedAt = new(share.Queue[0]), share.Queue[1:], now
+	share.Job = cmp.Or(share.Current.Heir, share.Job)
 	return true
 }
 

@@ -81,7 +81,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		}}})
 	}
 	for _, name := range users {
-		next, user, err := w.core.Policy().WithUser(&api.User{Name: name, Admin: true}, true)
+		next, user, err := w.core.Policy().WithUser(&api.User{Name: name, Admin: true, Unix: name}, true)
 		w.must(err)
 		w.core.Welcome(next)
 		w.admin.Members = append(w.admin.Members, user)

@@ -156,7 +156,7 @@ func (c *conn) putNode(node *core.Node) {
 // must come first.
 func byRow(a, b *core.Share) int {
 	switch {
-	case a.ID != b.ID || a.Gone == b.Gone:
+	case a.ID != b.ID || a.JobID != b.JobID || a.Gone == b.Gone:
 		return cmp.Or(cmp.Compare(a.JobID, b.JobID), cmp.Compare(a.ID, b.ID))
 	case a.Gone:
 		return -1
