@@ -136,8 +136,12 @@ func printRatios(measured figures) {
 		if t.most > 0 {
 			bound, met = fmt.Sprint("at most ", t.most), value <= t.most
 		}
+		verdict := "MISSED"
+		if met {
+			verdict = "met"
+		}
 		if ok {
-			fmt.Fprintf(table, "%s\t%s\t%.2f\t%s\t%s\n", t.figure, t.over, value, bound, map[bool]string{true: "met", false: "MISSED"}[met])
+			fmt.Fprintf(table, "%s\t%s\t%.2f\t%s\t%s\n", t.figure, t.over, value, bound, verdict)
 		}
 	}
 	must(table.Flush())

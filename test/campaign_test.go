@@ -252,20 +252,23 @@ func (c *campaign) run(faults int, only string) []string {
 }
 
 func (c *campaign) inflict(kind fault, m *machine, onServer bool, random *rand.Rand) {
-	began, long := time.Now(), random.IntN(8) == 0
+	began, lasts, costly := time.Now(), time.Duration(random.Int64N(int64(briefFault))), kind.costly[0]
+	if random.IntN(8) == 0 {
+		lasts, costly = longFault, kind.costly[1]
+	}
 	if heal := kind.harm(c, m); heal != nil {
-		time.Sleep(map[bool]time.Duration{true: longFault, false: time.Duration(random.Int64N(int64(briefFault)))}[long])
+		time.Sleep(lasts)
 		heal()
 	}
 	// It is over once a task has gone all the way through that machine.
-	through := []string{"run", "--retries", "3", "--cpus", "0.1", "--", "true"}
+	node, through := "", []string{"run", "--retries", "3", "--cpus", "0.1", "--", "true"}
 	if !onServer {
-		through = append([]string{"run", "--node", m.name}, through[1:]...)
+		node, through = m.name, append([]string{"run", "--node", m.name}, through[1:]...)
 	}
 	if !holds(func() bool {
 		return c.shell(fmt.Sprint("exec timeout ", patience.Seconds(), " ", c.program, " ", strings.Join(through, " "))).Run() == nil
 	}) {
 		c.t.Errorf("the cluster did not recover from %q on %s", kind.name, m.name)
 	}
-	c.note(made{kind.name, map[bool]string{false: m.name}[onServer], began, time.Now(), kind.costly[map[bool]int{true: 1}[long]]})
+	c.note(made{kind.name, node, began, time.Now(), costly})
 }

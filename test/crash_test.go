@@ -53,7 +53,11 @@ func TestKillsDuringASweep(t *testing.T) {
 	var want strings.Builder
 	ran := s.words("ran")
 	for i := 1; i <= total; i++ {
-		fmt.Fprintf(&want, "%0*d\n", map[bool]int{true: 300000}[i%100 == 0], i)
+		width := 0
+		if i%100 == 0 {
+			width = 300000
+		}
+		fmt.Fprintf(&want, "%0*d\n", width, i)
 	}
 	if slices.Sort(ran); len(ran) != total || len(slices.Compact(ran)) != total {
 		t.Errorf("%d tasks ran %d times", total, len(ran))

@@ -113,7 +113,11 @@ func newVisitor(t *testing.T, link string) *visitor {
 // ask fails unless the answer has a status. It posts if there is a form, and takes headers as names and values in turn.
 func (v *visitor) ask(status int, path, form string, headers ...string) (http.Header, string) {
 	v.Helper()
-	request, err := http.NewRequest(map[bool]string{true: "GET", false: "POST"}[form == ""], v.base+strings.TrimPrefix(path, v.base), strings.NewReader(form))
+	method := http.MethodGet
+	if form != "" {
+		method = http.MethodPost
+	}
+	request, err := http.NewRequest(method, v.base+strings.TrimPrefix(path, v.base), strings.NewReader(form))
 	must(v.T, err)
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	for i := 0; i < len(headers); i += 2 {

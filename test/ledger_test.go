@@ -95,7 +95,10 @@ func (c *campaign) load() (end func() []told) {
 		func(name string) told {
 			out, err := c.command("run", "--name", name, "--env", "WHAT="+name, "--repeat", "12", "--retries", "5", "--max-running", "4", "--shell",
 				signLedger+`sleep 0.$((RANDOM % 5)); [ $SKEP_TASK != 1 ] || head -c 200000 /dev/zero | tr '\0' '\n'; echo $WHAT/$SKEP_TASK $word`).Output()
-			return told{name: name, tasks: 12, acknowledged: err == nil, answers: map[bool]string{true: string(out)}[err == nil]}
+			if err != nil {
+				return told{name: name, tasks: 12}
+			}
+			return told{name: name, tasks: 12, acknowledged: true, answers: string(out)}
 		},
 		func(name string) told {
 			defer time.Sleep(700 * time.Millisecond)

@@ -29,7 +29,7 @@ func (a *agent) adopt() (err error) {
 	}
 	for _, id := range runnerIDs(a.dir) {
 		// It may be of an older version, or in a cgroup that is no longer this agent's, so it gets no other share.
-		r := &runner{id: id, record: readRecord(a.dir, id, a.boot), spent: true}
+		r := &handle{id: id, record: readRecord(a.dir, id, a.boot), spent: true}
 		if r.spool, err = os.Open(filepath.Join(a.dir, id+spoolSuffix)); err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func (a *agent) adopt() (err error) {
 }
 
 // believe takes a runner's word for how far its share has got, if that is the share that it was given.
-func (r *runner) believe(claimed *api.Holding) {
+func (r *handle) believe(claimed *api.Holding) {
 	if given := r.record.GetHolding(); given != nil && claimed.GetShare() == given.GetShare() {
 		r.holding = proto.CloneOf(given)
 		r.holding.LastBatch, r.holding.TimeLimitNs, r.holding.Frozen = claimed.GetLastBatch(), claimed.GetTimeLimitNs(), claimed.GetFrozen()
@@ -55,7 +55,7 @@ func (r *runner) believe(claimed *api.Holding) {
 }
 
 // adoptCopies goes on with the folder that a worker of another account reads its calls' files from.
-func (a *agent) adoptCopies(r *runner) {
+func (a *agent) adoptCopies(r *handle) {
 	if dir := filepath.Join(r.premises.folder, copiesPart); r.premises.folder != "" && home.Exists(dir) {
 		r.premises.copies = a.cache.Copies(dir, int(r.record.GetUid()))
 	}
@@ -64,7 +64,7 @@ func (a *agent) adoptCopies(r *runner) {
 // adoptionPatience is how long a runner has to greet a new agent.
 const adoptionPatience = 10 * time.Second
 
-func (a *agent) adoptLive(r *runner) bool {
+func (a *agent) adoptLive(r *handle) bool {
 	p, ok := process.Find(r.pid())
 	if !ok || !p.Is(processOf(r.record)) {
 		return false

@@ -93,10 +93,10 @@ type agent struct {
 	beat    *time.Ticker
 	leaving bool
 
-	runners map[*runner]bool
-	byShare map[int64]*runner
+	runners map[*handle]bool
+	byShare map[int64]*handle
 	// idle runners have no share. The last is the one that had one most recently.
-	idle     []*runner
+	idle     []*handle
 	sampling bool
 	// capped is set once the tasks' cgroup has this agent's limits.
 	capped bool
@@ -144,7 +144,7 @@ func Run(ctx context.Context, config Config, ready func()) error {
 	a := &agent{
 		host: found, startedAt: time.Now(), name: self.Name, instance: rand.Text(), client: client.New(self.target(config.Home), true),
 		dir: runnersDir(dir), inbox: make(chan func(), 256), done: ctx.Done(), ready: ready,
-		beat: time.NewTicker(time.Second), runners: map[*runner]bool{}, byShare: map[int64]*runner{}, devices: map[int32]*device{},
+		beat: time.NewTicker(time.Second), runners: map[*handle]bool{}, byShare: map[int64]*handle{}, devices: map[int32]*device{},
 	}
 	a.enforce(config, dir)
 	defer a.close(ctx, dir)

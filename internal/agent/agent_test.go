@@ -27,7 +27,7 @@ func TestRunnerSpeaksOnlyForItsShare(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	r := &runner{spool: file, written: writer.Size, record: &api.RunnerRecord{Holding: &api.Holding{Share: 7, Gpus: []int32{1}}}}
+	r := &handle{spool: file, written: writer.Size, record: &api.RunnerRecord{Holding: &api.Holding{Share: 7, Gpus: []int32{1}}}}
 	if r.believe(&api.Holding{Share: 8}); r.holding != nil {
 		t.Errorf("it was adopted with %v", r.holding)
 	}

@@ -52,13 +52,13 @@ func Dir(h home.Home, name string) (string, error) {
 	return h.AgentDir(name), spec.ValidateName("node", name)
 }
 
-// Joined says where the agent in a folder has joined another home's cluster, if it has.
-func Joined(dir string) (address string, ok bool) {
+// Joined says as what node and where the agent in a folder has joined another home's cluster, if it has.
+func Joined(dir string) (name, address string, ok bool) {
 	self, err := readIdentity(dir)
 	if err != nil || self.Name == "" || self.Local {
-		return "", false
+		return "", "", false
 	}
-	return self.Addresses[0], true
+	return self.Name, self.Addresses[0], true
 }
 
 // Probe says why the agent in a folder cannot reach its server, if it cannot.

@@ -95,7 +95,7 @@ func (a *agent) furnish(ctx context.Context, share int64, open *api.Open, p *pre
 
 // admit completes the order that opens a share, once its premises are ready. A runner runs nothing for an
 // order without a confinement.
-func (a *agent) admit(r *runner, open *api.Open) {
+func (a *agent) admit(r *handle, open *api.Open) {
 	var err error
 	if open.GetError() == "" {
 		err = a.confine(r, open)
@@ -106,7 +106,7 @@ func (a *agent) admit(r *runner, open *api.Open) {
 	}
 }
 
-func (a *agent) confine(r *runner, open *api.Open) error {
+func (a *agent) confine(r *handle, open *api.Open) error {
 	login, group, needs := r.premises.login, r.record.GetCgroup(), open.GetSpec().GetNeeds()
 	if r.login == nil {
 		r.login, r.user, r.record.Uid = login, open.GetAccount().GetUser(), login.GetUid()
@@ -127,9 +127,9 @@ func (a *agent) confine(r *runner, open *api.Open) error {
 	return cgroup.Limit(group, old, r.limits)
 }
 
-func (r *runner) desk() string { return filepath.Join(r.record.GetDesk(), "desk") }
+func (r *handle) desk() string { return filepath.Join(r.record.GetDesk(), "desk") }
 
-func (a *agent) makeDesk(r *runner) (err error) {
+func (a *agent) makeDesk(r *handle) (err error) {
 	if r.record.Desk, err = a.scratch.Make(); err != nil {
 		return err
 	}

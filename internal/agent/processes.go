@@ -10,11 +10,11 @@ import (
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/cgroup"
 	"github.com/skep/skep/internal/process"
-	supervisor "github.com/skep/skep/internal/runner"
+	"github.com/skep/skep/internal/runner"
 	"github.com/skep/skep/internal/spec"
 )
 
-func marker(runnerID string) string { return supervisor.Marker + "=" + runnerID }
+func marker(runnerID string) string { return runner.Marker + "=" + runnerID }
 
 // trail is how to find a runner and its tasks, wherever they have gone since it died.
 type trail struct {

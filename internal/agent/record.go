@@ -14,7 +14,7 @@ import (
 
 // writeRecord must come before whatever the record describes: a cgroup is made, or a share is given, only
 // once a successor would know of it. Like the spool it is not synced, and it is rewritten in one system call.
-func (r *runner) writeRecord() error {
+func (r *handle) writeRecord() error {
 	var data bytes.Buffer
 	if _, err := protodelim.MarshalTo(&data, r.record); err != nil {
 		return err

@@ -27,7 +27,7 @@ type receipt struct {
 }
 
 type mark struct {
-	runner *runner
+	runner *handle
 	offset int64
 	// ended is set if the report said that the runner's share has ended.
 	ended bool
@@ -65,7 +65,7 @@ func (a *agent) report() {
 }
 
 // unsent returns the runner's next events, and counts them as sent.
-func (r *runner) unsent(limit int64) (events []*api.Event) {
+func (r *handle) unsent(limit int64) (events []*api.Event) {
 	if r.sent < r.written {
 		var err error
 		if events, r.sent, err = spool.Read(r.spool, r.sent, r.written, limit); len(events) == 0 {
@@ -96,7 +96,7 @@ func (r *runner) unsent(limit int64) (events []*api.Event) {
 
 // credible says whether an event may be passed on. A runner has its user's rights, so it speaks only for the
 // share that it has now: the server has forgotten those before. One that says what no runner would is given up.
-func (r *runner) credible(event *api.Event) bool {
+func (r *handle) credible(event *api.Event) bool {
 	if r.holding == nil || event.GetShare() != r.holding.GetShare() {
 		return false
 	}

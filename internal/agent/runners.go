@@ -41,8 +41,8 @@ func runnerIDs(dir string) []string {
 }
 
 // start starts a runner that is nobody's yet.
-func (a *agent) start() (*runner, error) {
-	r := &runner{id: rand.Text()[:16]}
+func (a *agent) start() (*handle, error) {
+	r := &handle{id: rand.Text()[:16]}
 	r.record = &api.RunnerRecord{Boot: a.boot, Uid: a.accounts.Own.GetUid(), Cgroup: cgroup.Child(a.tree, r.id)}
 	if err := a.launch(r); err != nil {
 		a.forget(r)
@@ -53,7 +53,7 @@ func (a *agent) start() (*runner, error) {
 }
 
 // launch gives a runner its sockets already listening, so nothing has to wait for it.
-func (a *agent) launch(r *runner) (err error) {
+func (a *agent) launch(r *handle) (err error) {
 	base := filepath.Join(a.dir, r.id)
 	if r.spool, err = os.OpenFile(base+spoolSuffix, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 		return err
@@ -115,9 +115,9 @@ func (a *agent) launch(r *runner) (err error) {
 
 // takeIdle returns a runner for a new share: the one that served the same user most recently, or else one
 // that has served nobody.
-func (a *agent) takeIdle(open *api.Open) (*runner, error) {
+func (a *agent) takeIdle(open *api.Open) (*handle, error) {
 	login := a.accounts.Known(open.GetAccount())
-	var found *runner
+	var found *handle
 	for _, r := range slices.Backward(a.idle) {
 		if r.login == nil {
 			found = r
@@ -134,18 +134,18 @@ func (a *agent) takeIdle(open *api.Open) (*runner, error) {
 	return found, nil
 }
 
-func (a *agent) unlistIdle(r *runner) {
-	a.idle = slices.DeleteFunc(a.idle, func(other *runner) bool { return other == r })
+func (a *agent) unlistIdle(r *handle) {
+	a.idle = slices.DeleteFunc(a.idle, func(other *handle) bool { return other == r })
 }
 
 // vacate lets go of what a runner's share had.
-func (a *agent) vacate(r *runner) {
+func (a *agent) vacate(r *handle) {
 	delete(a.byShare, r.holding.GetShare())
 	a.noteHeld(r.holding)
 	a.endSupply(r)
 }
 
-func (a *agent) release(r *runner) {
+func (a *agent) release(r *handle) {
 	a.vacate(r)
 	r.holding, r.idleSince = nil, time.Now()
 	switch {
@@ -166,7 +166,7 @@ const idleLife = 30 * time.Second
 // that anyone's job on a quiet node starts at once.
 func (a *agent) tendIdle() error {
 	spare := a.leaving
-	a.idle = slices.DeleteFunc(a.idle, func(r *runner) bool {
+	a.idle = slices.DeleteFunc(a.idle, func(r *handle) bool {
 		if r.login == nil && !spare {
 			spare = true
 		} else if time.Since(r.idleSince) > idleLife {
@@ -185,7 +185,7 @@ func (a *agent) tendIdle() error {
 }
 
 // forget removes the last traces of a runner.
-func (a *agent) forget(r *runner) {
+func (a *agent) forget(r *handle) {
 	delete(a.runners, r)
 	if r.holding != nil {
 		a.vacate(r)

@@ -12,7 +12,7 @@ import (
 
 // sample is one look at a share's processes.
 type sample struct {
-	runner *runner
+	runner *handle
 	// These are as they were before the look. granted is its memory, or 0.
 	pid     int
 	running *api.Slice
@@ -65,7 +65,7 @@ func (s *sample) take(table process.Table) {
 	}
 }
 
-func (r *runner) note(s *sample) {
+func (r *handle) note(s *sample) {
 	r.processes = s.processes
 	if s.running != nil && proto.Equal(s.running, r.holding.GetRunning()) {
 		if !proto.Equal(s.running, r.sampled) {
@@ -83,7 +83,7 @@ func (r *runner) note(s *sample) {
 const maxStops = 3
 
 // wake keeps a task from holding its share for ever, past any time limit or cancellation, by stopping its runner.
-func (r *runner) wake(stopped bool) {
+func (r *handle) wake(stopped bool) {
 	if !stopped {
 		r.stops = 0
 	} else if r.stops++; r.stops < maxStops {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
-	supervisor "github.com/skep/skep/internal/runner"
+	"github.com/skep/skep/internal/runner"
 	"github.com/skep/skep/internal/spool"
 )
 
@@ -224,7 +224,7 @@ func (a *agent) obey(order *api.Order) (err error) {
 		if r, err = a.takeIdle(open); err != nil {
 			return err
 		}
-		r.holding = supervisor.HoldingOf(order.GetShare(), open)
+		r.holding = runner.HoldingOf(order.GetShare(), open)
 		r.grace, r.commands = time.Duration(open.GetSpec().GetGraceNs()), !open.GetSpec().GetWorker()
 		a.byShare[order.GetShare()] = r
 	}

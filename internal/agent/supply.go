@@ -11,7 +11,7 @@ import (
 
 	"github.com/skep/skep/api"
 	"github.com/skep/skep/internal/client"
-	supervisor "github.com/skep/skep/internal/runner"
+	"github.com/skep/skep/internal/runner"
 	"github.com/skep/skep/internal/spec"
 )
 
@@ -29,7 +29,7 @@ type supply struct {
 const pinnedBatches = 8
 
 // supply lets a runner's orders through, in order, as what they need is ready.
-func (a *agent) supply(r *runner) {
+func (a *agent) supply(r *handle) {
 	for len(r.held) > 0 && r.cancel == nil {
 		switch order := r.held[0]; {
 		case order.GetOpen() != nil && r.premises.admitted:
@@ -44,11 +44,11 @@ func (a *agent) supply(r *runner) {
 	}
 }
 
-func (r *runner) pass() { r.orders, r.held = append(r.orders, r.held[0]), r.held[1:] }
+func (r *handle) pass() { r.orders, r.held = append(r.orders, r.held[0]), r.held[1:] }
 
 // await holds a runner's orders while slow runs, on another goroutine that has the first of them to itself.
 // Then the owning goroutine calls keep, or drop if the order was given up meanwhile.
-func (a *agent) await(r *runner, slow func(context.Context), keep, drop func()) {
+func (a *agent) await(r *handle, slow func(context.Context), keep, drop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	r.cancel = cancel
 	go func() {
@@ -67,7 +67,7 @@ func (a *agent) await(r *runner, slow func(context.Context), keep, drop func()) 
 	}()
 }
 
-func (a *agent) supplyOpen(r *runner, share int64, open *api.Open) {
+func (a *agent) supplyOpen(r *handle, share int64, open *api.Open) {
 	open.Files = a.cache.Dir
 	p := premises{login: cmp.Or(r.login, a.accounts.Known(open.GetAccount()))}
 	admit := func() {
@@ -86,8 +86,8 @@ func (a *agent) supplyOpen(r *runner, share int64, open *api.Open) {
 }
 
 // supplyInputs comes after supplyOpen, since it needs the runner's desk.
-func (a *agent) supplyInputs(r *runner, share int64, open *api.Open) {
-	file, uid := supervisor.Provision(r.desk(), &api.Slice{Batch: share}), r.record.GetUid()
+func (a *agent) supplyInputs(r *handle, share int64, open *api.Open) {
+	file, uid := runner.Provision(r.desk(), &api.Slice{Batch: share}), r.record.GetUid()
 	r.premises.inputs = file
 	var err error
 	a.await(r, func(ctx context.Context) { err = a.provide(ctx, &api.ProvideRequest{Share: share}, file, uid) }, func() {
@@ -98,7 +98,7 @@ func (a *agent) supplyInputs(r *runner, share int64, open *api.Open) {
 	}, func() { _ = os.Remove(file) })
 }
 
-func (a *agent) supplyBatch(r *runner, share int64, batch *api.Batch) {
+func (a *agent) supplyBatch(r *handle, share int64, batch *api.Batch) {
 	get := a.cache.Get
 	if copies := r.premises.copies; copies != nil {
 		get = copies.Get
@@ -117,7 +117,7 @@ func (a *agent) supplyBatch(r *runner, share int64, batch *api.Batch) {
 		var err error
 		unpin, err = get(ctx, share, batch.GetFiles())
 		for position := tasks.GetFirst(); provided && err == nil && position < tasks.GetFirst()+tasks.GetCount(); position++ {
-			files = append(files, supervisor.Provision(desk, &api.Slice{Batch: tasks.GetBatch(), First: position}))
+			files = append(files, runner.Provision(desk, &api.Slice{Batch: tasks.GetBatch(), First: position}))
 			err = a.provide(ctx, &api.ProvideRequest{Share: share, Position: &position}, files[len(files)-1], uid)
 		}
 		if err != nil {
@@ -162,12 +162,12 @@ func (a *agent) download(ctx context.Context, request *api.ProvideRequest, path 
 }
 
 // refuse returns a batch that will never reach the runner.
-func (r *runner) refuse(order *api.Order) {
+func (r *handle) refuse(order *api.Order) {
 	r.refused = append(r.refused, &api.Event{Share: order.GetShare(), Tasks: order.GetBatch().GetTasks(), Kind: &api.Event_Returned{Returned: true}})
 }
 
 // refuseHeld gives up the orders that wait for files.
-func (r *runner) refuseHeld() {
+func (r *handle) refuseHeld() {
 	if r.cancel != nil {
 		r.cancel()
 	}
@@ -180,7 +180,7 @@ func (r *runner) refuseHeld() {
 }
 
 // endSupply lets go of the files of a share that has ended.
-func (a *agent) endSupply(r *runner) {
+func (a *agent) endSupply(r *handle) {
 	r.refuseHeld()
 	for _, unpin := range r.unpins {
 		unpin()

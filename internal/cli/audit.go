@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"bufio"
 	"context"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,6 +19,16 @@ type auditJSON struct {
 	Detail string     `json:"detail"`
 }
 
+var auditListing = listing[*api.AuditEntry]{
+	headings: []string{"TIME", "USER", "TOKEN", "ACTION", "DETAIL"},
+	row: func(e *api.AuditEntry) []string {
+		return []string{show.Time(e.GetDoneAt()), e.GetUser(), e.GetToken(), e.GetAction(), show.Printable(e.GetDetail())}
+	},
+	json: func(e *api.AuditEntry) any {
+		return auditJSON{jsonTime(e.GetDoneAt()), e.GetUser(), e.GetToken(), e.GetAction(), e.GetDetail()}
+	},
+}
+
 func auditCommand() *cobra.Command {
 	var asJSON bool
 	var within time.Duration
@@ -34,25 +42,9 @@ func auditCommand() *cobra.Command {
 			if within > 0 {
 				request.SinceAt = time.Now().Add(-within).UnixNano()
 			}
-			out := bufio.NewWriter(os.Stdout)
-			list, rows := newJSONList(out), newTable(out, "TIME", "USER", "TOKEN", "ACTION", "DETAIL")
-			if err := client.Read(ctx, c, c.ReadAudit, request, func(page *api.ReadAuditResponse) error {
-				for _, e := range page.GetEntries() {
-					if !asJSON {
-						rows.add(show.Time(e.GetDoneAt()), e.GetUser(), e.GetToken(), e.GetAction(), show.Printable(e.GetDetail()))
-					} else if err := list.add(auditJSON{jsonTime(e.GetDoneAt()), e.GetUser(), e.GetToken(), e.GetAction(), e.GetDetail()}); err != nil {
-						return err
-					}
-				}
-				return nil
-			}); err != nil {
-				return err
-			}
-			if asJSON {
-				list.end()
-				return out.Flush()
-			}
-			return rows.flush()
+			return auditListing.print(asJSON, func(page func([]*api.AuditEntry) error) error {
+				return client.Read(ctx, c, c.ReadAudit, request, func(r *api.ReadAuditResponse) error { return page(r.GetEntries()) })
+			})
 		}),
 	}
 	command.Flags().Var(durationFlag{&within}, "since", "only what was done within this time")

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -120,28 +118,20 @@ func jobsCommand() *cobra.Command {
 }
 
 func listJobs(ctx context.Context, c *client.Client, request *api.ListJobsRequest, asJSON bool) error {
-	out := bufio.NewWriter(os.Stdout)
-	list, rows := newJSONList(out), newTable(out, "JOB", "NAME", "USER", "STATE", "SUCCEEDED", "RUNNING", "FAILED", "SUBMITTED", "TIME")
-	if err := client.Read(ctx, c, c.ListJobs, request, func(page *api.ListJobsResponse) error {
-		for _, job := range page.GetJobs() {
-			if asJSON {
-				if err := list.add(newJobJSON(job)); err != nil {
-					return err
-				}
-				continue
-			}
-			counts := job.GetCounts()
-			rows.add(strconv.FormatInt(job.GetId(), 10), show.Fit(show.Printable(cmp.Or(job.GetSpec().GetStep(), job.GetSpec().GetName())), 40), show.Printable(job.GetUser()), job.GetState().Word(),
-				humanize.Comma(counts.GetSucceeded())+"/"+humanize.Comma(job.GetTotal()), humanize.Comma(counts.GetRunning()), humanize.Comma(counts.GetFailed()),
-				show.Time(job.GetSubmittedAt()), show.Duration(show.Since(job.GetStartedAt(), job.GetEndedAt())))
+	return jobListing.print(asJSON, func(page func([]*api.Job) error) error {
+		return client.Read(ctx, c, c.ListJobs, request, func(r *api.ListJobsResponse) error { return page(r.GetJobs()) })
+	})
+}
+
+var jobListing = listing[*api.Job]{
+	headings: []string{"JOB", "NAME", "USER", "STATE", "SUCCEEDED", "RUNNING", "FAILED", "SUBMITTED", "TIME"},
+	row: func(job *api.Job) []string {
+		counts := job.GetCounts()
+		return []string{
+			strconv.FormatInt(job.GetId(), 10), show.Fit(show.Printable(cmp.Or(job.GetSpec().GetStep(), job.GetSpec().GetName())), 40), show.Printable(job.GetUser()), job.GetState().Word(),
+			humanize.Comma(counts.GetSucceeded()) + "/" + humanize.Comma(job.GetTotal()), humanize.Comma(counts.GetRunning()), humanize.Comma(counts.GetFailed()),
+			show.Time(job.GetSubmittedAt()), show.Duration(show.Since(job.GetStartedAt(), job.GetEndedAt())),
 		}
-		return nil
-	}); err != nil {
-		return err
-	}
-	if asJSON {
-		list.end()
-		return out.Flush()
-	}
-	return rows.flush()
+	},
+	json: func(job *api.Job) any { return newJobJSON(job) },
 }

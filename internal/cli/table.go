@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"fmt"
+	"os"
 	"strings"
 	"unicode/utf8"
 
@@ -54,3 +55,33 @@ func (t *table) flush() error {
 }
 
 const none = show.None
+
+// listing streams things to standard output, as a table or as JSON.
+type listing[T any] struct {
+	headings []string
+	row      func(T) []string
+	json     func(T) any
+}
+
+// print shows the pages that read gives to its argument.
+func (l listing[T]) print(asJSON bool, read func(page func([]T) error) error) error {
+	out := bufio.NewWriter(os.Stdout)
+	list, rows := newJSONList(out), newTable(out, l.headings...)
+	if err := read(func(page []T) error {
+		for _, thing := range page {
+			if !asJSON {
+				rows.add(l.row(thing)...)
+			} else if err := list.add(l.json(thing)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	if asJSON {
+		list.end()
+		return out.Flush()
+	}
+	return rows.flush()
+}

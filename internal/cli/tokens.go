@@ -44,10 +44,10 @@ func printToken(ctx context.Context, c *client.Client, token, advice string) err
 	if _, err := fmt.Println(token); err != nil {
 		return err
 	}
-	fmt.Fprintln(os.Stderr, advice)
 	if cluster, err := client.Call(ctx, c, c.GetCluster, &api.GetClusterRequest{}); err == nil && !cluster.GetPublic() {
 		say("the server can be reached only from its own machine; to change that, run `skep up --listen :7457` there and make a new token")
 	}
+	fmt.Fprintln(os.Stderr, advice)
 	return nil
 }
 

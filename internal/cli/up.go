@@ -63,11 +63,11 @@ func announceUp(ctx context.Context, h home.Home, started local.Started) error {
 	if !started.Server && !started.Agent {
 		is = "is already"
 	}
-	if address, joined := agent.Joined(started.AgentDir); joined {
+	if name, address, joined := agent.Joined(started.AgentDir); joined {
 		if err := agent.Probe(ctx, h, started.AgentDir); err != nil {
 			return fmt.Errorf("the agent is running, but %w; if the server has moved, join again with a new token", err)
 		}
-		say("this machine %s a node of the cluster at %s; `skep down` takes it out", is, address)
+		say("this machine %s node %s of the cluster at %s; `skep down` takes it out", is, name, address)
 		return nil
 	}
 	target, err := client.Local(h)

@@ -356,7 +356,9 @@ func (s *script) join(name string, args map[string]string) {
 // running returns the share in which a task runs, after starting it if it is next there.
 func (s *script) running(n *node, name string) *sim.Share {
 	for _, share := range slices.Backward(n.Shares) {
-		is := func(task sim.Task) bool { return fmt.Sprintf("%d.%d", cmp.Or(task.Heir, share.GetJob()), task.Position+1) == name }
+		is := func(task sim.Task) bool {
+			return fmt.Sprintf("%d.%d", cmp.Or(task.Heir, share.GetJob()), task.Position+1) == name
+		}
 		if len(share.Queue) > 0 && is(share.Queue[0]) {
 			n.Start(share, s.now)
 		}

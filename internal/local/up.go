@@ -102,7 +102,7 @@ func Up(ctx context.Context, h home.Home, given Options) (started Started, err e
 		return started, err
 	}
 	renaming := managed && dir != oldDir && home.Exists(oldDir)
-	_, joined := agent.Joined(oldDir)
+	_, _, joined := agent.Joined(oldDir)
 	_, serving := home.Holder(h.ServerDir())
 	switch {
 	case serving && given.Join != "":
@@ -138,7 +138,7 @@ func Up(ctx context.Context, h home.Home, given Options) (started Started, err e
 
 // retire ends the agent that this machine had under its old name, so that it is not offered twice.
 func retire(ctx context.Context, h home.Home, dir string) error {
-	_, joined := agent.Joined(dir)
+	_, _, joined := agent.Joined(dir)
 	if err := errors.Join(stop(dir, syscall.SIGINT), os.RemoveAll(dir)); err != nil || joined {
 		return err
 	}
@@ -182,7 +182,7 @@ func Ensure(ctx context.Context, h home.Home) (Started, error) {
 // Joined returns the address of another home's cluster that an agent of this one has joined.
 func Joined(h home.Home) (string, bool) {
 	for _, name := range h.Agents() {
-		if address, ok := agent.Joined(h.AgentDir(name)); ok {
+		if _, address, ok := agent.Joined(h.AgentDir(name)); ok {
 			return address, true
 		}
 	}

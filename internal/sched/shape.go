@@ -128,7 +128,7 @@ func (r Refusal) String() string {
 		Accepted:         "with room",
 		NotNamed:         "not named by --node",
 		OtherPool:        "in pools that it may not use",
-		OtherOwner:       "whose agent takes only another user's jobs",
+		OtherOwner:       "serving only another user (see `skep up --any-user`)",
 		LacksLabel:       "without a required label",
 		ReservedForLabel: "reserved for a label that it does not --allow",
 		OtherPlatform:    "of another platform",

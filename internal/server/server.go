@@ -232,6 +232,9 @@ func (t *seat) serveOn(listener *net.TCPListener, config *tls.Config, handler ht
 	return t.serveHTTP(copied, handler, failed), nil
 }
 
+// receiveWindow is what a node can send in each round trip, and the most that net/http allows.
+const receiveWindow = 4<<20 - 1
+
 func (t *seat) serveHTTP(listener net.Listener, handler http.Handler, failed func(error)) (stop func()) {
 	protocols := &http.Protocols{}
 	protocols.SetHTTP1(true)
@@ -242,8 +245,11 @@ func (t *seat) serveHTTP(listener net.Listener, handler http.Handler, failed fun
 		Protocols:         protocols,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
-		// A stream to a dead node is closed even while a write to it is blocked.
-		HTTP2:    &http.HTTP2Config{SendPingTimeout: t.config.NodeTimeout, PingTimeout: t.config.NodeTimeout},
+		HTTP2: &http.HTTP2Config{
+			// A stream to a dead node is closed even while a write to it is blocked.
+			SendPingTimeout: t.config.NodeTimeout, PingTimeout: t.config.NodeTimeout,
+			MaxReceiveBufferPerConnection: receiveWindow, MaxReceiveBufferPerStream: receiveWindow,
+		},
 		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
 	var serving sync.WaitGroup

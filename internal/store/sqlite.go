@@ -100,7 +100,11 @@ func (f *sqliteFile) claim() (session, error) {
 	if info, err := os.Stat(f.path); c.ok(err) && info.Size() == 0 {
 		c.exec(`PRAGMA auto_vacuum = INCREMENTAL`)
 	}
-	c.exec(`PRAGMA journal_mode = WAL`)
+	// Where SQLite cannot use a log it does not fail, but answers with the mode that it keeps.
+	var mode string
+	if c.query(`PRAGMA journal_mode = WAL`).first(&mode) && mode != "wal" {
+		c.ok(errors.New("its file system does not support SQLite's write-ahead log; put the store on a local disk"))
+	}
 	if c.err != nil {
 		return nil, errors.Join(c.err, s.close())
 	}

@@ -17,9 +17,9 @@ import (
 	"github.com/skep/skep/internal/spool"
 )
 
-// runner is the agent's handle on a runner process. The handle outlasts the process until the server has
+// handle is what the agent has of a runner. It outlasts the process until the server has
 // stored all that it left.
-type runner struct {
+type handle struct {
 	id    string
 	spool *os.File
 	conn  net.Conn
@@ -66,7 +66,7 @@ type runner struct {
 	memory, peak int64
 }
 
-func (r *runner) pid() int { return int(r.record.GetPid()) }
+func (r *handle) pid() int { return int(r.record.GetPid()) }
 
 // outboxSize is far more than a share is ever sent between two of its reports.
 const outboxSize = 256
@@ -75,7 +75,7 @@ const outboxSize = 256
 var statusFormat = protodelim.UnmarshalOptions{UnmarshalOptions: proto.UnmarshalOptions{DiscardUnknown: true}}
 
 // connect starts the runner's goroutines. reader may already have been used on conn.
-func (a *agent) connect(r *runner, conn net.Conn, reader *bufio.Reader) {
+func (a *agent) connect(r *handle, conn net.Conn, reader *bufio.Reader) {
 	outbox := make(chan *api.Instruction, outboxSize)
 	r.conn, r.outbox = conn, outbox
 	go func() {
@@ -98,7 +98,7 @@ func (a *agent) connect(r *runner, conn net.Conn, reader *bufio.Reader) {
 	}()
 }
 
-func (r *runner) disconnect() {
+func (r *handle) disconnect() {
 	if r.outbox != nil {
 		close(r.outbox)
 		r.outbox = nil
@@ -106,7 +106,7 @@ func (r *runner) disconnect() {
 	}
 }
 
-func (r *runner) update(status *api.RunnerStatus) {
+func (r *handle) update(status *api.RunnerStatus) {
 	if generation := status.GetWritten().GetGeneration(); generation != r.generation {
 		r.generation, r.told, r.stored, r.sent = generation, 0, 0, 0
 	}
@@ -121,7 +121,7 @@ func (r *runner) update(status *api.RunnerStatus) {
 }
 
 // describe returns the runner's share for a heartbeat.
-func (r *runner) describe() *api.Holding {
+func (r *handle) describe() *api.Holding {
 	holding := proto.CloneOf(r.holding)
 	if r.sampled != nil && proto.Equal(r.sampled, holding.GetRunning()) {
 		holding.Memory = r.memory
@@ -131,7 +131,7 @@ func (r *runner) describe() *api.Holding {
 
 // flush sends the runner its orders. News of what is stored rides with them, and goes alone only when it
 // lets the runner empty its spool.
-func (r *runner) flush(patience int64) {
+func (r *handle) flush(patience int64) {
 	if r.outbox == nil || len(r.orders) == 0 && (r.stored == r.told || r.stored < max(r.written, spool.Tidy)) {
 		return
 	}
@@ -140,7 +140,7 @@ func (r *runner) flush(patience int64) {
 	r.instruct(instruction)
 }
 
-func (r *runner) instruct(instruction *api.Instruction) {
+func (r *handle) instruct(instruction *api.Instruction) {
 	if r.outbox == nil {
 		return
 	}
@@ -152,10 +152,10 @@ func (r *runner) instruct(instruction *api.Instruction) {
 }
 
 // stop has the runner end its task and exit.
-func (r *runner) stop() { r.stopWithin(0, false) }
+func (r *handle) stop() { r.stopWithin(0, false) }
 
 // stopWithin is stop with a bound on the grace period, unless that is 0. With discard, nothing is saved.
-func (r *runner) stopWithin(grace int64, discard bool) {
+func (r *handle) stopWithin(grace int64, discard bool) {
 	if !r.stopping {
 		r.stopping = true
 		r.refuseHeld()
@@ -169,7 +169,7 @@ func (r *runner) stopWithin(grace int64, discard bool) {
 
 // bury ends whatever a runner that is no longer heard from has left, itself included. observed says whether
 // this agent has seen it alive.
-func (a *agent) bury(r *runner, observed bool) {
+func (a *agent) bury(r *handle, observed bool) {
 	r.dead = true
 	r.refuseHeld()
 	r.disconnect()
@@ -187,7 +187,7 @@ func (a *agent) bury(r *runner, observed bool) {
 	}()
 }
 
-func (a *agent) buried(r *runner) {
+func (a *agent) buried(r *handle) {
 	r.gone = true
 	if r.holding == nil {
 		a.forget(r)
