@@ -55,6 +55,7 @@ func Run(ctx context.Context, out io.Writer, command []string, options ...Option
 	if err != nil {
 		return err
 	}
+	defer job.client.Close()
 	if err := job.Output(ctx, out); err != nil {
 		return errors.Join(err, job.Cancel(context.WithoutCancel(ctx)))
 	}

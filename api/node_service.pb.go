@@ -1551,6 +1551,7 @@ type Order struct {
 	//	*Order_Release
 	//	*Order_Stop
 	//	*Order_Freeze
+	//	*Order_Recall
 	Kind isOrder_Kind `protobuf_oneof:"kind"`
 	// With stop or abort, nothing of the running tasks is to be saved or collected.
 	Discard bool `protobuf:"varint,9,opt,name=discard" json:"discard,omitempty"`
@@ -1667,6 +1668,15 @@ func (x *Order) GetFreeze() bool {
 	return false
 }
 
+func (x *Order) GetRecall() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Order_Recall); ok {
+			return x.Recall
+		}
+	}
+	return false
+}
+
 func (x *Order) GetDiscard() bool {
 	if x != nil {
 		return x.Discard
@@ -1717,6 +1727,11 @@ type Order_Freeze struct {
 	Freeze bool `protobuf:"varint,10,opt,name=freeze,oneof"`
 }
 
+type Order_Recall struct {
+	// Give back the tasks that have not started.
+	Recall bool `protobuf:"varint,11,opt,name=recall,oneof"`
+}
+
 func (*Order_Open) isOrder_Kind() {}
 
 func (*Order_Batch) isOrder_Kind() {}
@@ -1730,6 +1745,8 @@ func (*Order_Release) isOrder_Kind() {}
 func (*Order_Stop) isOrder_Kind() {}
 
 func (*Order_Freeze) isOrder_Kind() {}
+
+func (*Order_Recall) isOrder_Kind() {}
 
 type Open struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -2407,7 +2424,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12!\n" +
 	"\fheartbeat_ns\x18\x02 \x01(\x03R\vheartbeatNs\x12\x1d\n" +
 	"\n" +
-	"timeout_ns\x18\x03 \x01(\x03R\ttimeoutNs\"\xc1\x02\n" +
+	"timeout_ns\x18\x03 \x01(\x03R\ttimeoutNs\"\xdb\x02\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\x03R\x05share\x12#\n" +
 	"\x04open\x18\x02 \x01(\v2\r.skep.v1.OpenH\x00R\x04open\x12&\n" +
@@ -2418,6 +2435,7 @@ const file_node_service_proto_rawDesc = "" +
 	"\x04stop\x18\a \x01(\bH\x00R\x04stop\x12\x18\n" +
 	"\x06freeze\x18\n" +
 	" \x01(\bH\x00R\x06freeze\x12\x18\n" +
+	"\x06recall\x18\v \x01(\bH\x00R\x06recall\x12\x18\n" +
 	"\adiscard\x18\t \x01(\bR\adiscard\x12\x19\n" +
 	"\bgrace_ns\x18\b \x01(\x03R\agraceNsB\x06\n" +
 	"\x04kind\"\xc3\x03\n" +
@@ -2612,6 +2630,7 @@ func file_node_service_proto_init() {
 		(*Order_Release)(nil),
 		(*Order_Stop)(nil),
 		(*Order_Freeze)(nil),
+		(*Order_Recall)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

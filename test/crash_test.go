@@ -79,7 +79,7 @@ func TestKillsAmongOneTaskJobs(t *testing.T) {
 	s.skep("freeze")
 	var want []string
 	for i := 1; i <= total; i++ {
-		dir := filepath.Join(s.dir, fmt.Sprint(i%3))
+		dir := filepath.Join(s.dir, fmt.Sprint(i/70%3))
 		must(t, os.MkdirAll(dir, 0o700))
 		line := fmt.Sprintf("echo %d,$SKEP_JOB,$WORD,$PWD >> ../ran; exit %d", i, i%100/99)
 		if want = append(want, fmt.Sprintf("%d,%[1]d,w%[1]d,%s", i, dir)); i == slow {

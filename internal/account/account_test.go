@@ -14,7 +14,7 @@ import (
 func TestFindAsksTheSystem(t *testing.T) {
 	dir := t.TempDir()
 	for name, script := range map[string]string{
-		"getent": `echo >> "$0.asked"; case $3 in remote|5000|0) echo 'remote:*:5000:600:R:/net/remote:/bin/zsh' ;; down) exit 1 ;; *) exit 2 ;; esac`,
+		"getent": `echo >> "$0.asked"; case $2 in remote|5000|0) echo 'remote:*:5000:600:R:/net/remote:/bin/zsh' ;; down) exit 1 ;; *) exit 2 ;; esac`,
 		"id":     "echo 600 700",
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+script), 0o700); err != nil {

@@ -21,8 +21,8 @@ func byUID(ctx context.Context, uid uint32) (*api.Login, error) {
 
 // byName includes the supplementary groups.
 func byName(ctx context.Context, name string) (*api.Login, error) {
-	// getent would take a number for a uid, and "0" would be root.
-	if strings.Trim(name, "0123456789+- \t\n\v\f\r") == "" {
+	// getent would take a number for a uid, so that "0" would be root, and a dash for an option.
+	if strings.HasPrefix(name, "-") || strings.Trim(name, "0123456789+- \t\n\v\f\r") == "" {
 		return nil, errUnknown
 	}
 	login, err := entry(ctx, name, user.Lookup)
@@ -39,8 +39,8 @@ func byName(ctx context.Context, name string) (*api.Login, error) {
 
 // entry reads an account from the password database. without is for a system that has no getent.
 func entry(ctx context.Context, key string, without func(string) (*user.User, error)) (*api.Login, error) {
-	const notFound = 2 // getent(1)
-	line, err := process.Output(ctx, "getent", "passwd", "--", key)
+	const notFound = 2                                        // getent(1)
+	line, err := process.Output(ctx, "getent", "passwd", key) // that of musl takes "--" for a key
 	fields := strings.Split(strings.TrimSpace(line), ":")
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == notFound {
 		return nil, errUnknown

@@ -234,6 +234,7 @@ func (a *agent) obey(order *api.Order) (err error) {
 	switch kind := order.GetKind().(type) {
 	case *api.Order_Batch:
 		r.holding.LastBatch = kind.Batch.GetTasks().GetBatch()
+		r.grace = max(r.grace, time.Duration(kind.Batch.GetOpen().GetSpec().GetGraceNs())) // any heir may be the one that runs
 		if r.dead || r.stopping {
 			r.refuse(order)
 		}

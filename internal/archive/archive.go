@@ -15,7 +15,7 @@ import (
 	"syscall"
 )
 
-// Write adds files, folders and links, which are named as seen from dir. It fails if a file changes size meanwhile.
+// Write adds files, folders and links, which are named as seen from dir. Each file is taken as long as it was when opened, and one that then shrinks is an error.
 func Write(to io.Writer, dir string, names []string) error {
 	w := tar.NewWriter(to)
 	for _, name := range names {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -81,6 +82,8 @@ func New(target Target, streams bool) *Client {
 		Protocols:           protocols,
 		DisableCompression:  true,
 		MaxIdleConnsPerHost: 256,
+		// An SDK's job has a client that nobody closes.
+		IdleConnTimeout: 10 * time.Second,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			conn, err := c.route.dial(ctx, protocol)
 			if err == nil {

@@ -167,6 +167,7 @@ func (c *Core) staleJob(job *Job) {
 func (c *Core) touchShare(share *Share) {
 	share.recount()
 	c.tendPause(share)
+	c.recallHeir(share)
 	share.showWork()
 	share.Passage = share.entry.Passage
 	if !share.touched {

@@ -48,6 +48,8 @@ type Core struct {
 	unplanned bool
 	// idle holds the shares of workers that have no tasks, whether or not they have initialised.
 	idle btree.Map[int64, *Share]
+	// origins indexes the waiting tasks that a lost node can have back.
+	origins *btree.BTreeG[originKey]
 	// choosy holds the jobs that have unfit nodes.
 	choosy btree.Set[int64]
 
@@ -127,6 +129,7 @@ func New(config Config, stored Snapshot, now int64) *Core {
 		brakes:         cmp.Or(stored.Brakes, &api.Brakes{}),
 		followers:      map[int64][]*Job{},
 		standing:       map[policy.Key]*Standing{},
+		origins:        btree.NewBTreeGOptions(originKey.less, btree.Options{NoLocks: true}),
 		standingTimers: btree.NewBTreeGOptions(standingTimer.less, btree.Options{NoLocks: true}),
 		dependants:     map[string]*jobSet{},
 		tabs:           map[TabKey]*tab{},

@@ -126,6 +126,7 @@ func (c *Core) replaceSpec(job *Job, edited *api.JobSpec) {
 		if retimed {
 			c.orderTimeLimit(share)
 		}
+		c.recallHeir(share)
 	}
 }
 

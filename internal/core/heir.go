@@ -27,6 +27,13 @@ func (j *Job) plain() bool {
 		!s.Keeps() && !s.GetOpen() && !s.GetGang() && !s.GetHold() && !s.GetPty() && !s.GetInput() && !s.GetNoRerun()
 }
 
+// startsLike says whether two jobs have the same folder and program. A runner that waits for a file system which hangs gives
+// nothing back, so only jobs that would wait there too may be behind it.
+func (j *Job) startsLike(other *Job) bool {
+	program := func(s *api.JobSpec) []string { return s.GetCommand()[:min(len(s.GetCommand()), 1)] }
+	return j.Spec.GetCwd() == other.Spec.GetCwd() && slices.Equal(program(j.Spec), program(other.Spec))
+}
+
 // shared says whether the node has more than one job under the share's number.
 func (s *Share) shared() bool { return s.Heir || len(s.heirs) > 0 }
 
@@ -80,7 +87,7 @@ func (c *Core) passes(share *Share) bool {
 }
 
 func (c *Core) addHeir(share *Share, job *Job) bool {
-	if _, back, ok := job.waiting().due.Min(); !job.plain() || ok && (back.Alone || back.Attempts > 0) {
+	if _, back, ok := job.waiting().due.Min(); !job.plain() || !job.startsLike(share.job) || ok && (back.Alone || back.Attempts > 0) {
 		return false
 	}
 	entry := c.view.LineUp(share.entry, &job.claim)
@@ -95,6 +102,13 @@ func (c *Core) linkHeir(share, heir *Share) {
 	heir.project = heir.job.Spec.GetProject()
 	heir.job.shares.Set(heir.ID, heir)
 	share.heirs = append(share.heirs, heir)
+}
+
+// recallHeir asks for an heir back that is no longer to start as it was handed out. If that comes too late, it is a job that runs.
+func (c *Core) recallHeir(share *Share) {
+	if share.Heir && len(share.Batches) > 0 && (share.Stopping || share.Revision != share.job.Revision || share.job.Pause != unpaused || share.Batches[0].Paused) {
+		c.order(share.node, nil, &api.Order{Share: share.ID, Kind: &api.Order_Recall{Recall: true}})
+	}
 }
 
 // pass drops the heirs that have no task left and, if the share has none, gives it to the first of the others. It must follow
@@ -128,6 +142,7 @@ func (c *Core) pass(share *Share) *Share {
 	if evicted {
 		c.orderStop(heir.node, heir.ID)
 	}
+	c.enforce(heir) // its node may have changed since it was lined up
 	c.touchShare(heir)
 	return heir
 }

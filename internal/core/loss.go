@@ -1,12 +1,12 @@
 package core
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/skep/skep/api"
+	"github.com/skep/skep/internal/sched"
 )
 
 // maxLosses is how many lost attempts a task may have. More suggest that it is what kills its nodes.
@@ -87,36 +87,35 @@ func (c *Core) loseAttempt(share *Share, task Batch, again Waiting, attempt *api
 // adopt gives a returning node back those tasks of a share that have not been handed out again, as if
 // it had never been lost. It returns nil if there are none.
 func (c *Core) adopt(node *Node, holding *api.Holding) *Share {
-	job := c.jobs[holding.GetJob()]
-	if job == nil {
-		return nil
-	}
-	room := int64(job.shares.Len()) < job.maxShares()
-	var batches []Batch
-	var from *Origin
-	for _, waiting := range job.waitingFrom(holding.GetShare()) {
-		origin := waiting.Origin
-		if origin.Node != node.Name {
+	var taken []*Share // the share, and then its heirs
+	for _, key := range c.waitingFrom(holding.GetShare()) {
+		job := c.jobs[key.job]
+		waiting := job.waitingWithin(key.first, key.first+1)[0]
+		from := waiting.Origin
+		if from.Node != node.Name {
 			continue
 		}
 		c.drop(job, waiting)
-		if room && origin.Batch.ID <= holding.GetLastBatch() {
-			batch := origin.Batch
-			batch.First, batch.Count, batch.Paused = waiting.First, waiting.Count, waiting.Paused
-			batches, from = append(batches, batch), origin
-		} else {
+		if int64(job.shares.Len()) >= job.maxShares() || from.Batch.ID > holding.GetLastBatch() {
 			// The offer is made once. Later the share may hold later batches, but never this one.
 			waiting.Origin = nil
 			c.enqueue(job, waiting)
+			continue
 		}
+		if len(taken) == 0 || taken[len(taken)-1].JobID != job.ID {
+			taken = append(taken, &Share{
+				ID: from.Share, JobID: job.ID, Node: node.Name, Slice: from.Slice, Passage: sched.Passage{Heir: len(taken) > 0},
+				Revision: from.Revision, Calls: from.Calls, InitTime: from.InitTime,
+			})
+		}
+		share, batch := taken[len(taken)-1], from.Batch
+		batch.First, batch.Count, batch.Paused = waiting.First, waiting.Count, waiting.Paused
+		share.Batches = append(share.Batches, batch)
 	}
-	if len(batches) == 0 {
-		return nil
+	for _, share := range taken {
+		c.restore(share)
+		c.touchShare(share)
+		c.enforce(share)
 	}
-	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.First, b.First)) })
-	share := &Share{ID: holding.GetShare(), JobID: job.ID, Node: node.Name, Slice: from.Slice, Revision: from.Revision, Calls: from.Calls, InitTime: from.InitTime, Batches: batches}
-	c.restore(share)
-	c.touchShare(share)
-	c.enforce(share)
-	return share
+	return c.shares[holding.GetShare()]
 }

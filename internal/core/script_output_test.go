@@ -87,6 +87,8 @@ func describeOrder(order *api.Order, job int64) string {
 		return text
 	case *api.Order_Abort:
 		return fmt.Sprintf("%s task %s in %s", ending, indexes(kind.Abort), share)
+	case *api.Order_Recall:
+		return "recall " + share
 	case *api.Order_Freeze:
 		if kind.Freeze {
 			return "freeze " + share

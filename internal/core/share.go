@@ -271,6 +271,9 @@ func (c *Core) giveBack(share *Share, never func(*Batch) bool) *Share {
 // unhand makes one part of a share's batches wait again.
 func (c *Core) unhand(share *Share, i int) {
 	if batch := share.remove(i); !batch.Cancelled {
+		if share.job.single() && !share.Heir {
+			c.view.Leave(share.entry, true) // it never had its turn
+		}
 		c.enqueue(share.job, Waiting{Span: batch.Span})
 		c.spend(-batch.Count)
 	}

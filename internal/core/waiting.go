@@ -60,35 +60,34 @@ type Origin struct {
 	Batch    Batch       `json:"batch"`
 }
 
-type originKey struct{ share, first int64 }
+// originKey is an entry in the core's index of the waiting tasks that have an origin.
+type originKey struct{ share, batch, job, first int64 }
+
+func (w Waiting) originKey(job *Job) originKey {
+	return originKey{w.Origin.Share, w.Origin.Batch.ID, job.ID, w.First}
+}
 
 func (a originKey) less(b originKey) bool {
-	return a.share < b.share || a.share == b.share && a.first < b.first
+	return cmp.Or(cmp.Compare(a.share, b.share), cmp.Compare(a.batch, b.batch), cmp.Compare(a.first, b.first)) < 0
 }
 
 // cameBack holds a job's waiting tasks, by first position.
 type cameBack struct {
 	// delayed ones are backing off. parked ones are paused, or await others.
 	due, delayed, parked btree.Map[int64, Waiting]
-	// byOrigin indexes those that have an origin.
-	byOrigin *btree.BTreeG[originKey]
-}
-
-func newCameBack() *cameBack {
-	return &cameBack{byOrigin: btree.NewBTreeGOptions(originKey.less, btree.Options{NoLocks: true})}
 }
 
 // noneBack is never written.
-var noneBack = newCameBack()
+var noneBack = &cameBack{}
 
 // waiting returns the job's waiting tasks, for reading.
 func (j *Job) waiting() *cameBack { return cmp.Or(j.back, noneBack) }
 
-// waitingFrom returns the waiting tasks that were in a share when its node was lost.
-func (j *Job) waitingFrom(share int64) (found []Waiting) {
-	j.waiting().byOrigin.Ascend(originKey{share: share}, func(key originKey) bool {
+// waitingFrom returns the waiting tasks that were in a share when its node was lost, in the order in which they were to run.
+func (c *Core) waitingFrom(share int64) (found []originKey) {
+	c.origins.Ascend(originKey{share: share}, func(key originKey) bool {
 		if key.share == share {
-			found = append(found, j.waitingWithin(key.first, key.first+1)...)
+			found = append(found, key)
 		}
 		return key.share == share
 	})
@@ -98,10 +97,10 @@ func (j *Job) waitingFrom(share int64) (found []Waiting) {
 // file puts waiting tasks in their place in memory.
 func (c *Core) file(job *Job, waiting Waiting) {
 	if job.back == nil {
-		job.back = newCameBack()
+		job.back = &cameBack{}
 	}
 	if waiting.Origin != nil {
-		job.back.byOrigin.Set(originKey{waiting.Origin.Share, waiting.First})
+		c.origins.Set(waiting.originKey(job))
 	}
 	switch {
 	case waiting.Paused || waiting.Awaits != 0:
@@ -153,7 +152,7 @@ func (c *Core) drop(job *Job, waiting Waiting) {
 		job.delayedTasks -= waiting.Count
 	}
 	if waiting.Origin != nil {
-		job.back.byOrigin.Delete(originKey{waiting.Origin.Share, waiting.First})
+		c.origins.Delete(waiting.originKey(job))
 	}
 	c.pending.Waiting = append(c.pending.Waiting, WaitingChange{Job: job.ID, Last: waiting.End() - 1})
 	c.touchJob(job)

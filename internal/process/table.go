@@ -1,4 +1,5 @@
-// Package process finds and ends Unix processes. All that differs between Linux and macOS is here.
+// Package process is what skep asks of the operating system: processes, mainly, and their limits, disks and terminals.
+// All that differs between Linux and macOS is here.
 package process
 
 import (

@@ -238,6 +238,8 @@ func (r *runner) obey(instruction *api.Instruction) {
 			if r.share.holding.Frozen = kind.Freeze; kind.Freeze {
 				r.returnQueue()
 			}
+		case *api.Order_Recall:
+			r.returnQueue()
 		case *api.Order_TimeLimitNs:
 			r.share.holding.TimeLimitNs = kind.TimeLimitNs
 		case *api.Order_Release:
@@ -289,11 +291,11 @@ func (r *runner) leave(outcome api.Outcome, why string) {
 	r.worker.dismiss(outcome, why)
 }
 
-// returnQueue gives back every task that has not started.
+// returnQueue gives back every task that has not started. The last goes first, or the server would see the share pass to each heir.
 func (r *runner) returnQueue() {
 	queue := r.queue
 	r.queue = nil
-	for _, b := range queue {
+	for _, b := range slices.Backward(queue) {
 		r.emit(&api.Event{Share: b.share.id(), Tasks: b.GetTasks(), Kind: &api.Event_Returned{Returned: true}})
 	}
 	if len(queue) > 0 {
@@ -318,9 +320,14 @@ const publishHeirsEvery = 10 * time.Millisecond
 
 // runNext runs the first task of the queue to its end.
 func (r *runner) runNext() {
+	open := r.queue[0].GetOpen()
+	if open != nil && !cgroup.Roomy(r.share.confinement.GetCgroup(), open.GetSpec().GetNeeds().GetMemory()) {
+		r.returnQueue() // a new share gets a runner with room
+		return
+	}
 	b, position, values := r.pop()
 	tasks := b.GetTasks()
-	if open := b.GetOpen(); open != nil {
+	if open != nil {
 		b.share = r.share.pass(open, r.node)
 		r.share = b.share
 	}
@@ -330,13 +337,12 @@ func (r *runner) runNext() {
 	r.current = nil
 	r.emit(a.event(&api.Event{Kind: &api.Event_Result{Result: result}}))
 
-	outcome := result.GetOutcome()
-	if outcome == api.Outcome_OUTCOME_UNFIT || outcome == api.Outcome_OUTCOME_SETUP_FAILED || !result.Succeeded() && b.share.spec.GetMaxFailures() > 0 {
-		r.returnQueue() // the server may not want any more of them run
+	outcome, heirs := result.GetOutcome(), len(r.queue) > 0 && r.queue[0].GetOpen() != nil
+	if !heirs && (outcome == api.Outcome_OUTCOME_UNFIT || outcome == api.Outcome_OUTCOME_SETUP_FAILED || !result.Succeeded() && b.share.spec.GetMaxFailures() > 0) {
+		r.returnQueue() // the server may not want any more of this job's run
 	}
 	// Quick tasks are reported a batch at a time, and heirs several at a time, which is what makes them cheap.
-	heirs := len(r.queue) > 0 && r.queue[0].GetOpen() != nil && time.Since(r.publishedAt) < publishHeirsEvery
-	if tasks.Count == 0 && !heirs || a.announced {
+	if a.announced || tasks.Count == 0 && (!heirs || time.Since(r.publishedAt) >= publishHeirsEvery) {
 		r.publish()
 	}
 }

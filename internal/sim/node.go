@@ -136,6 +136,8 @@ func (n *Node) obey(share *Share, order *api.Order) {
 		if slices.ContainsFunc(share.Queue, named) {
 			n.Return(share)
 		}
+	case *api.Order_Recall:
+		n.Return(share)
 	case *api.Order_TimeLimitNs:
 		share.TimeLimitNs = kind.TimeLimitNs
 	case *api.Order_Freeze:
@@ -259,7 +261,7 @@ func (n *Node) Finish(share *Share, outcome api.Outcome, exitCode int32, now int
 
 // Return gives back the tasks that wait in a share.
 func (n *Node) Return(share *Share) {
-	for _, task := range share.Queue {
+	for _, task := range slices.Backward(share.Queue) {
 		n.emit(share, task, &api.Event{Kind: &api.Event_Returned{Returned: true}})
 	}
 	share.Queue = nil

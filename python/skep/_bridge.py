@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 import subprocess
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Callable
 
@@ -47,6 +49,7 @@ class Bridge:
         self.total = self.finished = 0
         # Why no more calls can be made, once that is so.
         self.ended: str | None = None
+        _all.add(self)
         try:
             self._send(_frames.frame(b"open", 0, json.dumps(job).encode()))
             while not (frames := self._reader.read()):
@@ -124,3 +127,21 @@ class Bridge:
         self.abort()
         self._output.close()
         self._process.wait()
+
+    def disown(self) -> None:
+        """Is for a forked child, whose copy of the input would keep the job alive after its parent."""
+        self._lock = threading.RLock()  # the old one may be held by a thread that the child lacks
+        self.ended = "the executor belongs to the parent process"
+        self._input.close()
+        self._output.close()
+
+
+_all: weakref.WeakSet[Bridge] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for bridge in _all:
+        bridge.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -132,6 +132,8 @@ def test_progress(capsys):
 
 def test_command_jobs():
     assert skep.run(["echo", "{}"], items=["a b", 2]) == b"a b\n2\n"
+    with pytest.raises(skep.Error, match="max-output"):
+        skep.run(["seq", "100000"], max_output="1K")
     job = skep.submit(shell="exit {}", array=range(2), env={"A": "b"}, mem="1M")
     with pytest.raises(skep.JobError, match="1 failed"):
         job.wait()

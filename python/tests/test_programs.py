@@ -1,5 +1,6 @@
 """What only shows in a whole program."""
 
+import os
 import signal
 import subprocess
 
@@ -88,3 +89,22 @@ def test_the_job_ends_with_its_program(script, until, ending):
     program.communicate()
     until(lambda: job.status()["ended_at"])
     assert job.status()["state"] == "cancelled"
+
+
+def test_a_forked_child_keeps_no_job_alive(script, until):
+    program = script("""
+        import os, time, skep
+        pool = skep.Executor()
+        call = pool.submit(time.sleep, 600)
+        if (child := os.fork()) == 0:
+            time.sleep(600)
+        print(pool.job.id, child, flush=True)
+        call.result()
+    """)
+    job, child = map(int, program.stdout.readline().split())
+    program.kill()
+    try:
+        until(lambda: skep.Job(job).status()["state"] == "cancelled")
+    finally:
+        os.kill(child, signal.SIGKILL)
+        program.communicate()
