@@ -13,7 +13,7 @@ func (h *Happening) IsOf(types []string) bool {
 }
 
 // EventTypes lists them all.
-var EventTypes = strings.Fields(`job.submitted job.started job.succeeded job.failed job.cancelled
+var EventTypes = strings.Fields(`job.submitted job.started job.succeeded job.failed job.cancelled job.retried
 	service.rolled_out service.failed service.instance_failed service.crashing service.degraded service.healthy schedule.skipped schedule.refused
 	node.up node.stopped node.lost node.removed node.cordoned node.draining node.quarantined node.downtime node.away cluster.alarm`)
 

@@ -20,7 +20,7 @@ func setBrake(ctx context.Context, c *client.Client, field string, brakes *api.B
 	}
 	status, err := client.Call(ctx, c, c.GetStatus, &api.GetClusterRequest{})
 	if err == nil {
-		say("%s", cmp.Or(show.Printable(strings.Join(status.GetNotices(), " ")), "no brake is on"))
+		say("%s", cmp.Or(show.Printable(strings.Join(status.GetNotices(), " ")), "tasks may start: no brake is on now"))
 	}
 	return err
 }

@@ -38,11 +38,8 @@ so ` + "`skep fetch` has the partial results and `skep retry` goes on from there
 }
 
 func cancel(ctx context.Context, c *client.Client, refs []ref, keep bool) error {
-	if err := checkExist(ctx, c, refs[1:]); err != nil {
-		return err
-	}
 	var jobs []*api.Job
-	for _, r := range refs {
+	err := forEach(ctx, c, refs, func(r ref) error {
 		job, err := client.Call(ctx, c, c.Cancel, &api.CancelRequest{Job: r.job, Index: r.index, Keep: keep})
 		if err != nil {
 			return err
@@ -51,12 +48,13 @@ func cancel(ctx context.Context, c *client.Client, refs []ref, keep bool) error 
 			say("job %d had already %s", r.job, state.Word())
 		}
 		jobs = append(jobs, job)
-	}
+		return nil
+	})
 	deadline := time.Now().Add(cancelPatience)
 	for _, job := range jobs {
 		awaitEnd(ctx, c, job, deadline)
 	}
-	return nil
+	return err
 }
 
 // cancelPatience is how long a command stays for the processes of what it cancelled to go.
@@ -78,24 +76,25 @@ func retryCommand() *cobra.Command {
 	var reship, earlier, running bool
 	draft := spec.NewDraft()
 	command := &cobra.Command{
-		Use:     "retry JOB[.INDEX]",
+		Use:     "retry JOB[.INDEX]...",
 		Short:   "Run the tasks that failed or were cancelled again",
 		Long:    "Run the tasks that failed or were cancelled again, in the same job, with the steps that depend on them.\nFlags change the job as `skep set` does.",
 		Example: "  skep retry 7 && skep wait 7\n  skep retry 7 --mem 16G --time 4h\n  skep retry 7 --reship\n  skep retry 7.3",
-		Args:    arguments(1, 1),
+		Args:    arguments(1, -1),
 		RunE: withRefs(true, func(ctx context.Context, c *client.Client, refs []ref) error {
-			r := refs[0]
-			response, err := retry(ctx, c, &api.RetryRequest{Job: r.job, Index: r.index, Edit: draft.Edit(), Key: client.NewKey(), EarlierCheckpoint: earlier, Running: running}, reship)
-			switch {
-			case err != nil:
-			case response.GetTasks() == 0 && running:
-				say("nothing of job %d is running", r.job)
-			case response.GetTasks() == 0:
-				say("nothing to retry in job %d: only tasks that failed or were cancelled run again, and only if what they follow allows", r.job)
-			default:
-				say("%s of job %d will run again; `skep wait %d` waits for that", spec.Count(response.GetTasks(), "task"), r.job, r.job)
-			}
-			return err
+			return forEach(ctx, c, refs, func(r ref) error {
+				response, err := retry(ctx, c, &api.RetryRequest{Job: r.job, Index: r.index, Edit: draft.Edit(), Key: client.NewKey(), EarlierCheckpoint: earlier, Running: running}, reship)
+				switch {
+				case err != nil:
+				case response.GetTasks() == 0 && running:
+					say("nothing of job %d is running", r.job)
+				case response.GetTasks() == 0:
+					say("nothing to retry in job %d: only tasks that failed or were cancelled run again, and only if what they follow allows", r.job)
+				default:
+					say("%s of job %d will run again; `skep wait %d` waits for that", spec.Count(response.GetTasks(), "task"), r.job, r.job)
+				}
+				return err
+			})
 		}),
 	}
 	command.Flags().SortFlags = false
@@ -163,15 +162,10 @@ func removeCommand() *cobra.Command {
 		Example: "  skep rm 7 8",
 		Args:    arguments(1, -1),
 		RunE: withRefs(false, func(ctx context.Context, c *client.Client, refs []ref) error {
-			if err := checkExist(ctx, c, refs[1:]); err != nil {
+			return forEach(ctx, c, refs, func(r ref) error {
+				_, err := client.Call(ctx, c, c.Remove, &api.GetJobRequest{Job: r.job})
 				return err
-			}
-			for _, r := range refs {
-				if _, err := client.Call(ctx, c, c.Remove, &api.GetJobRequest{Job: r.job}); err != nil {
-					return err
-				}
-			}
-			return nil
+			})
 		}),
 	}
 }

@@ -43,10 +43,7 @@ func resumeCommand() *cobra.Command {
 }
 
 func pause(ctx context.Context, c *client.Client, refs []ref, how api.Pause) error {
-	if err := checkExist(ctx, c, refs[1:]); err != nil {
-		return err
-	}
-	for _, r := range refs {
+	return forEach(ctx, c, refs, func(r ref) error {
 		job, err := client.Call(ctx, c, c.Pause, &api.PauseRequest{Job: r.job, Index: r.index, Pause: how})
 		if err != nil {
 			return err
@@ -55,7 +52,7 @@ func pause(ctx context.Context, c *client.Client, refs []ref, how api.Pause) err
 			say("job %d has ended; `skep retry %[1]d` runs what did not succeed", r.job)
 		}
 		if how != api.Pause_PAUSE_NOW {
-			continue
+			return nil
 		}
 		held, err := client.Call(ctx, c, c.ListShares, &api.GetJobRequest{Job: r.job})
 		if err != nil {
@@ -77,6 +74,6 @@ func pause(ctx context.Context, c *client.Client, refs []ref, how api.Pause) err
 			}
 			say("job %d is paused once %s %s checkpointed", r.job, spec.Count(saving, "task"), have)
 		}
-	}
-	return nil
+		return nil
+	})
 }

@@ -67,3 +67,21 @@ func checkExist(ctx context.Context, c *client.Client, refs []ref) error {
 	}
 	return nil
 }
+
+// forEach changes several jobs or tasks, or none if one does not exist. One that refuses, as when it has just ended, holds up no other.
+func forEach(ctx context.Context, c *client.Client, refs []ref, change func(ref) error) (refused error) {
+	if len(refs) == 1 {
+		return change(refs[0])
+	} else if err := checkExist(ctx, c, refs); err != nil {
+		return err
+	}
+	for _, r := range refs {
+		if err := change(r); client.Answered(err) {
+			say("%s", client.Message(err))
+			refused = &exit{status: exitRefused}
+		} else if err != nil {
+			return err
+		}
+	}
+	return refused
+}

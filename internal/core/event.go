@@ -229,6 +229,9 @@ func (c *Core) record(share *Share, again Waiting, attempt *api.Attempt, state a
 		c.addResult(job, Result{First: again.First, Count: 1, State: state, Attempt: attempt})
 	}
 	c.store(job, RowBytes+int64(len(attempt.GetStdout().GetTail())+len(attempt.GetStderr().GetTail())+len(attempt.GetError())))
+	if began := attempt.GetStartedAt(); job.single() && began != 0 {
+		job.StartedAt = min(job.StartedAt, began) // an heir is known to have started only later
+	}
 	job.RunTime += attempt.GetRunTimeNs()
 	job.CPUTime += attempt.GetCpuTimeNs()
 	job.PeakMemory, job.Longest = max(job.PeakMemory, attempt.GetPeakMemory()), max(job.Longest, attempt.GetRunTimeNs())

@@ -72,11 +72,15 @@ func (c *Core) Retry(named *Job, key string, retries ...*Retry) error {
 			}
 		}
 		for above := job; above != nil && (above == job || above.EndedAt != 0 || above.halted()); above = c.jobs[above.Parent] {
-			if above.EndedAt != 0 {
+			ended := above.EndedAt != 0
+			if ended {
 				above.Blocked, above.Pause = above.graph != nil, pause
 				c.enterOrigin(above)
 			}
 			above.Halt, above.Reason, above.Doomed, above.EndedAt = api.State_STATE_UNSPECIFIED, "", false, 0
+			if ended {
+				c.tellOfJob(above, "retried")
+			}
 			reopened = append(reopened, above)
 			c.touchJob(above)
 		}
