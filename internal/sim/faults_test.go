@@ -169,10 +169,24 @@ func (w *world) stepNode(p *peer, harsh bool) {
 	w.send(p, w.random.IntN(5) == 0)
 	// A stream keeps its order, but events may come again, after later ones.
 	if w.random.IntN(20) == 0 && len(p.up) > 0 {
-		p.up = append(p.up, &api.Report{Events: p.up[w.random.IntN(len(p.up))].GetEvents(), Clock: w.now})
+		p.up = append(p.up, &api.Report{Events: repeated(p.up[w.random.IntN(len(p.up)):]), Clock: w.now})
 	}
 	w.carryUp(p, w.random.IntN(4))
 	w.carryDown(p, w.random.IntN(4))
+}
+
+// repeated returns the events of the first report. An agent that repeats one repeats all that follow it, and the core relies on that
+// only for whether a worker is ready, of which it believes the last word.
+func repeated(reports []*api.Report) []*api.Event {
+	events := slices.Clone(reports[0].GetEvents())
+	for _, report := range reports[1:] {
+		for _, event := range report.GetEvents() {
+			if event.GetReady() != nil {
+				events = append(events, event)
+			}
+		}
+	}
+	return events
 }
 
 func (w *world) harm(p *peer) {
